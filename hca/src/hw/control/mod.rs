@@ -1,0 +1,1 @@
+//! Registers, commands, mailboxes, contexts and events.

@@ -1,0 +1,5 @@
+//! A driver for the Mellanox MT23108.
+
+#![no_std]
+
+pub mod hw;

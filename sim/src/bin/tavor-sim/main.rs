@@ -1,0 +1,3 @@
+//! The `tavor-sim` program.
+
+fn main() {}

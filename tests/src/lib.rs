@@ -1,0 +1,1 @@
+//! What the whole-stack suites share.

@@ -1,0 +1,3 @@
+//! Runs the project's suites and tools.
+
+fn main() {}
