@@ -1,3 +1,73 @@
-//! Runs the project's suites and tools.
+//! Runs the project's suites and tools. It holds no product logic.
 
-fn main() {}
+mod lint;
+
+use std::ffi::OsString;
+use std::path::Path;
+use std::process::{Command, ExitCode};
+
+use anyhow::{Context, Result};
+use clap::Parser;
+use xshell::{Shell, cmd};
+
+#[derive(Parser)]
+#[command(bin_name = "cargo xtask")]
+enum Task {
+    /// Boots two hosts on our driver, pings over IPoIB and sends a file over SDP
+    #[command(disable_help_flag = true)]
+    Demo(Forwarded),
+    /// Runs every test that needs only a Rust toolchain
+    #[command(disable_help_flag = true)]
+    Test(Forwarded),
+    /// Checks formatting, clippy, each feature and the documentation
+    Lint,
+}
+
+/// Arguments that belong to the program that a task starts.
+#[derive(clap::Args)]
+struct Forwarded {
+    #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
+    arguments: Vec<OsString>,
+}
+
+fn main() -> ExitCode {
+    run(Task::parse()).unwrap_or_else(|error| {
+        eprintln!("error: {error:#}");
+        ExitCode::FAILURE
+    })
+}
+
+fn run(task: Task) -> Result<ExitCode> {
+    let sh = Shell::new()?;
+    sh.change_dir(root());
+    match task {
+        Task::Demo(Forwarded { arguments }) => {
+            return run_release(&["--package", "tavor-sim", "--", "demo"], &arguments);
+        }
+        Task::Test(Forwarded { arguments }) => {
+            cmd!(sh, "cargo test --workspace {arguments...}").run()?;
+        }
+        Task::Lint => lint::run(&sh)?,
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+/// The top of the checkout.
+fn root() -> &'static Path {
+    Path::new(env!("CARGO_MANIFEST_DIR"))
+        .parent()
+        .expect("xtask lies inside the workspace")
+}
+
+/// Builds and runs a program in the user's own directory, and passes on its exit status.
+fn run_release(selection: &[&str], arguments: &[OsString]) -> Result<ExitCode> {
+    let status = Command::new("cargo")
+        .args(["run", "--release", "--manifest-path"])
+        .arg(root().join("Cargo.toml"))
+        .args(selection)
+        .args(arguments)
+        .status()
+        .context("cannot start cargo")?;
+    let code = status.code().and_then(|code| u8::try_from(code).ok());
+    Ok(code.map_or(ExitCode::FAILURE, ExitCode::from))
+}
