@@ -3,13 +3,35 @@
 #![no_std]
 #![forbid(unsafe_code)]
 
+#[cfg(feature = "mad")]
+#[macro_use]
+mod log;
+
 #[cfg(feature = "cm")]
 pub mod cm;
+#[cfg(feature = "mad")]
+mod context;
+mod error;
 #[cfg(feature = "ipoib")]
 pub mod ipoib;
 #[cfg(feature = "mad")]
 pub mod mad;
+#[cfg(feature = "mad")]
+mod management;
+mod path;
+#[cfg(feature = "ipoib")]
+mod route;
 #[cfg(feature = "sa")]
 pub mod sa;
 #[cfg(feature = "sdp")]
 pub mod sdp;
+pub mod tools;
+
+#[cfg(feature = "mad")]
+pub use context::{Context, Token};
+pub use error::Error;
+#[cfg(feature = "mad")]
+pub use management::Management;
+pub use path::Path;
+#[cfg(feature = "ipoib")]
+pub use route::{Cidr, Resolution, Resolver};

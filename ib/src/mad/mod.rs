@@ -1,1 +1,3 @@
 //! Management datagrams.
+
+pub mod cm;

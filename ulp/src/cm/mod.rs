@@ -1,1 +1,7 @@
-//! The cm layer.
+//! The connection manager.
+
+mod calls;
+mod types;
+
+pub use tavor_ib::mad::cm::RejectReason;
+pub use types::*;

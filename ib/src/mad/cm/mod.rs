@@ -1,0 +1,5 @@
+//! Messages of the connection manager.
+
+mod reason;
+
+pub use reason::RejectReason;

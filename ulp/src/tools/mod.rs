@@ -1,0 +1,39 @@
+//! Bookkeeping that the protocols share, in storage that the caller provides.
+
+mod index;
+mod queue;
+mod table;
+mod timers;
+mod waker;
+
+pub use index::Index;
+pub use queue::Queue;
+pub use table::{Key, Slot, Table};
+pub use waker::WakerSlot;
+
+/// A run of items that is borrowed (from `&mut [T]`) or owned (from a `Vec`).
+pub type Store<'s, T> = managed::ManagedSlice<'s, T>;
+
+/// An allocator, for storage that is sized at run time and freed with its owner.
+///
+/// This crate links none. With the `alloc` feature of the `managed` crate, one is:
+///
+/// ```
+/// # use tavor_ulp::tools::{Heap, Store};
+/// struct Global;
+///
+/// impl Heap for Global {
+///     fn collect<'s, T>(items: impl Iterator<Item = T>) -> Store<'s, T> {
+///         items.collect::<Vec<T>>().into()
+///     }
+/// }
+/// ```
+pub trait Heap {
+    /// Moves `items` to the heap.
+    fn collect<'s, T>(items: impl Iterator<Item = T>) -> Store<'s, T>;
+
+    /// Room for a [`Table`] of `count` values.
+    fn slots<'s, T>(count: usize) -> Store<'s, Slot<T>> {
+        Self::collect((0..count).map(|_| Slot::EMPTY))
+    }
+}
