@@ -1,1 +1,61 @@
-//! The fabric layer.
+//! Nodes, the links between them, and the scheduler that runs both.
+
+mod agenda;
+mod clock;
+mod error;
+mod links;
+mod network;
+mod node;
+mod nodes;
+mod packet;
+mod place;
+mod shared;
+mod step;
+
+use tavor_ib::Instant;
+
+pub use error::FabricError;
+pub use node::{Context, Endpoint, Node, NodeId};
+pub use packet::Packet;
+pub use place::Place;
+pub use shared::{Background, FabricGuard, SharedFabric};
+
+/// A simulated subnet.
+///
+/// Nothing happens until it is stepped. Time is virtual unless [`Fabric::use_wall_clock`] says
+/// otherwise, and then the same seed and the same calls give the same run.
+pub struct Fabric {
+    slots: Vec<nodes::Slot>,
+    network: network::Network,
+    agenda: agenda::Agenda,
+    clock: clock::Clock,
+    places: Vec<Place>,
+}
+
+impl Fabric {
+    /// An empty fabric, whose interleaving and faults follow from `seed`.
+    pub fn new(seed: u64) -> Self {
+        Self {
+            slots: Vec::new(),
+            network: network::Network::new(seed),
+            agenda: agenda::Agenda::default(),
+            clock: clock::Clock::Virtual,
+            places: Vec::new(),
+        }
+    }
+
+    /// The time on the fabric's clock.
+    #[inline]
+    pub fn now(&self) -> Instant {
+        self.clock.read(self.network.now)
+    }
+}
+
+impl std::fmt::Debug for Fabric {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Fabric")
+            .field("now", &self.now())
+            .field("nodes", &self.nodes().count())
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,175 @@
+//! Running the fabric.
+
+use tavor_ib::{Duration, Instant};
+
+use super::clock::Clock;
+use super::network::{BURST, InFlight, QUEUE_LIMIT};
+use super::{Context, Fabric, NodeId};
+
+/// The virtual time that a step takes, besides a nanosecond for each byte of its longest burst,
+/// which is the data rate of a 4X SDR link.
+const STEP_NANOS: u64 = 200;
+
+impl Fabric {
+    /// Runs every node that has work once, in an order that the seed picks, and delivers the packets
+    /// that they send. Nodes whose timers are due go last. Returns whether anything happened.
+    pub fn step(&mut self) -> bool {
+        self.network.now = self.now();
+        let mut busy = self.has_work();
+        let mut longest_burst = self.deliver_sent();
+        longest_burst = longest_burst.max(self.run_ready());
+
+        let mut timers = false;
+        while let Some(id) = self.agenda.take_due(self.network.now) {
+            let deadline = self.deadline_of(id);
+            timers |= deadline.is_some_and(|deadline| deadline <= self.network.now);
+            self.agenda.schedule(id, deadline, self.network.now);
+        }
+        if timers {
+            busy = true;
+            longest_burst = longest_burst.max(self.run_ready());
+        }
+
+        if busy && self.clock.is_virtual() {
+            let nanos = self
+                .network
+                .now
+                .as_nanos()
+                .saturating_add(STEP_NANOS + longest_burst);
+            self.network.now = Instant::from_nanos(nanos);
+        }
+        busy
+    }
+
+    /// Steps until only timers are left.
+    pub fn run_until_idle(&mut self) {
+        while self.step() {}
+    }
+
+    /// Takes one step, first letting time pass until the next deadline if nothing is due, but not
+    /// beyond `limit`. Returns whether anything happened. On the wall clock this sleeps.
+    pub fn advance(&mut self, limit: Instant) -> bool {
+        if !self.has_work() {
+            let until = self
+                .next_deadline()
+                .map_or(limit, |deadline| deadline.min(limit));
+            match self.clock {
+                Clock::Virtual => self.network.now = self.network.now.max(until),
+                Clock::Wall { .. } => std::thread::sleep(until - self.now()),
+            }
+        }
+        self.step()
+    }
+
+    /// Runs until the clock reaches `end`, taking at least one step.
+    pub fn run_until(&mut self, end: Instant) {
+        self.advance(end);
+        while self.now() < end {
+            self.advance(end);
+        }
+    }
+
+    /// Runs until `span` has passed.
+    pub fn run_for(&mut self, span: Duration) {
+        self.run_until(self.now() + span);
+    }
+
+    /// Whether a step would do something, leaving timers aside.
+    #[inline]
+    pub fn has_work(&self) -> bool {
+        let network = &self.network;
+        !(self.agenda.ready.is_empty() && network.sent.is_empty() && network.requests.is_empty())
+    }
+
+    /// When a step is next needed: now if there is work, and `None` if not even a timer is set.
+    pub fn next_deadline(&mut self) -> Option<Instant> {
+        if self.has_work() {
+            return Some(self.network.now);
+        }
+        loop {
+            let (alarm, id) = self.agenda.first_alarm()?;
+            match self.deadline_of(id) {
+                Some(deadline) if deadline <= alarm => return Some(alarm),
+                deadline => self.agenda.set_alarm(id, deadline),
+            }
+        }
+    }
+
+    /// How long an event loop may sleep before its next step. `None` is for ever.
+    pub fn timeout(&mut self) -> Option<Duration> {
+        self.next_deadline().map(|deadline| deadline - self.now())
+    }
+
+    /// Makes time follow the wall clock from now on. Runs then no longer repeat exactly.
+    pub fn use_wall_clock(&mut self) {
+        self.clock = Clock::Wall {
+            then: self.now(),
+            since: std::time::Instant::now(),
+        };
+    }
+
+    fn deadline_of(&self, id: NodeId) -> Option<Instant> {
+        self.slots[id.index()].node.deadline()
+    }
+
+    /// Runs the nodes that are ready now, and returns the bytes in the longest burst.
+    #[inline]
+    fn run_ready(&mut self) -> u64 {
+        let count = self.agenda.ready.len();
+        if count > 1 {
+            self.network.random.shuffle(&mut self.agenda.ready);
+        }
+        let mut longest_burst = 0;
+        for turn in 0..count {
+            let id = self.agenda.ready[turn];
+            self.agenda.begin(id);
+            let cx = Context {
+                network: &mut self.network,
+                node: id,
+            };
+            let deadline = self.slots[id.index()].node.run(cx);
+            self.agenda.schedule(id, deadline, self.network.now);
+            // Sometimes the next node runs first, so that packets cross on the wire.
+            let may_wait = turn + 1 < count && self.network.sent.len() < BURST / 2;
+            if !(may_wait && self.network.random.bool()) {
+                longest_burst = longest_burst.max(self.deliver_sent());
+            }
+        }
+        self.agenda.ready.drain(..count);
+        longest_burst
+    }
+
+    /// Delivers queued packets and the answers that they draw, and returns their length in bytes.
+    fn deliver_sent(&mut self) -> u64 {
+        let mut bytes = 0;
+        for _ in 0..2 * QUEUE_LIMIT {
+            let Some(flight) = self.network.sent.pop_front() else {
+                break;
+            };
+            bytes += flight.packet.wire_len() as u64;
+            self.carry(flight);
+        }
+        if !self.network.requests.is_empty() {
+            self.serve_link_requests();
+        }
+        bytes
+    }
+
+    /// Takes one packet all the way, so that however far it is copied, few buffers are in use.
+    #[inline]
+    fn carry(&mut self, flight: InFlight) {
+        self.network.begin_trip();
+        let mut next = Some(flight);
+        while let Some(InFlight { to, packet }) = next {
+            let cx = Context {
+                network: &mut self.network,
+                node: to.node,
+            };
+            let deadline = self.slots[to.node.index()]
+                .node
+                .deliver(cx, to.port, packet);
+            self.agenda.schedule(to.node, deadline, self.network.now);
+            next = self.network.forwarded.pop();
+        }
+    }
+}
