@@ -37,9 +37,10 @@ macro_rules! identifier {
             }
 
             #[doc(hidden)]
-            #[inline]
+            #[inline(always)]
             pub const fn into_bits(self) -> $int {
-                self.0
+                // Masking again lets the compiler drop a bit field's overflow check.
+                self.0 & $mask
             }
         }
 
