@@ -34,7 +34,14 @@ pub struct Part<B> {
     pub range: Range<usize>,
 }
 
-impl<B> Part<B> {
+impl<B: Buffer> Part<B> {
+    /// All of `buffer`.
+    #[inline]
+    pub fn whole(buffer: B) -> Self {
+        let length = buffer.len();
+        Self::prefix(buffer, length)
+    }
+
     /// The first `length` bytes of `buffer`.
     #[inline]
     pub const fn prefix(buffer: B, length: usize) -> Self {

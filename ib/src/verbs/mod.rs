@@ -8,6 +8,7 @@
 //! back: its [`Completion`], a [`Refused`] post, [`Queues::drain`], or the destruction of the queue.
 
 mod address;
+mod borrowed;
 mod buffer;
 mod completion;
 mod control;

@@ -51,14 +51,14 @@ pub trait Queues {
     /// The way to a datagram's receiver. Keep it until the sends that name it have completed.
     type Address;
 
-    /// Posts whole buffers to receive into (`ibv_post_recv`) and says how many.
+    /// Posts buffers to receive into (`ibv_post_recv`) and says how many.
     ///
     /// Takes the next one from `buffers` only while the queue has room for it. A refusal hands
     /// back the buffer, if any, that was taken and not posted; those before it are posted.
     fn receive(
         &mut self,
         queue: ReceiveQueue<Self::Qp, Self::Srq>,
-        buffers: impl Iterator<Item = (Self::Buffer, Tag)>,
+        buffers: impl Iterator<Item = (Part<Self::Buffer>, Tag)>,
     ) -> Result<usize, Refused<Option<Self::Buffer>>>;
 
     /// Sends one buffer (`ibv_post_send`). A datagram needs `to`; a connection has none.
