@@ -109,7 +109,7 @@ impl Fabric {
         }
     }
 
-    fn cabled_peer(&self, end: Endpoint) -> Result<Endpoint, FabricError> {
+    pub(super) fn cabled_peer(&self, end: Endpoint) -> Result<Endpoint, FabricError> {
         match self.port(end)?.peer {
             Some(peer) => Ok(peer),
             None => Err(FabricError::Uncabled(self.owner(end)?, end.port)),

@@ -3,6 +3,7 @@
 mod agenda;
 mod clock;
 mod error;
+mod fault;
 mod links;
 mod network;
 mod node;
@@ -11,14 +12,18 @@ mod packet;
 mod place;
 mod shared;
 mod step;
+mod tap;
+mod watch;
 
 use tavor_ib::Instant;
 
 pub use error::FabricError;
+pub use fault::{Fault, FaultId, FaultPlan};
 pub use node::{Context, Endpoint, Node, NodeId};
 pub use packet::Packet;
 pub use place::Place;
 pub use shared::{Background, FabricGuard, SharedFabric};
+pub use tap::Sighting;
 
 /// A simulated subnet.
 ///
@@ -30,6 +35,8 @@ pub struct Fabric {
     agenda: agenda::Agenda,
     clock: clock::Clock,
     places: Vec<Place>,
+    watch: Option<Box<watch::Watch>>,
+    timeline: fault::Timeline,
 }
 
 impl Fabric {
@@ -41,6 +48,8 @@ impl Fabric {
             agenda: agenda::Agenda::default(),
             clock: clock::Clock::Virtual,
             places: Vec::new(),
+            watch: None,
+            timeline: fault::Timeline::default(),
         }
     }
 

@@ -30,8 +30,12 @@ pub(super) enum LinkRequest {
 }
 
 /// A packet on its way to a port.
+#[derive(Clone)]
 pub(super) struct InFlight {
     pub to: Endpoint,
+    /// Whether a fault held it back or made it. No fault meets it again, so faults cannot feed
+    /// themselves.
+    pub resumed: bool,
     pub packet: Packet,
 }
 
@@ -94,8 +98,32 @@ impl Network {
         let to = self
             .reachable(from)
             .filter(|_| self.sent.len() < QUEUE_LIMIT);
-        to.map(|to| self.sent.push_back(InFlight { to, packet }))
-            .is_some()
+        to.map(|to| {
+            self.sent.push_back(InFlight {
+                to,
+                resumed: false,
+                packet,
+            })
+        })
+        .is_some()
+    }
+
+    /// Makes a packet that a fault held back or made the next to be delivered.
+    pub(super) fn resume_next(&mut self, flight: InFlight) {
+        self.sent.push_front(InFlight {
+            resumed: true,
+            ..flight
+        });
+    }
+
+    /// Queues a packet that a fault held back, unless its link is down by now.
+    pub(super) fn resume_last(&mut self, flight: InFlight) {
+        if self.reachable(flight.to).is_some() {
+            self.sent.push_back(InFlight {
+                resumed: true,
+                ..flight
+            });
+        }
     }
 
     /// Begins a packet's trip. No sound route or multicast tree uses a cable twice, so a packet that
@@ -111,7 +139,11 @@ impl Network {
             return false;
         };
         self.crossings_left -= 1;
-        self.forwarded.push(InFlight { to, packet });
+        self.forwarded.push(InFlight {
+            to,
+            resumed: false,
+            packet,
+        });
         true
     }
 }

@@ -7,6 +7,7 @@ use tavor_ib::{Instant, PortNumber};
 
 use super::Packet;
 use super::network::{LinkRequest, Network};
+use crate::agent::Agent;
 
 /// A node of one fabric. A node that replaces another keeps its id.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -44,6 +45,11 @@ pub struct Endpoint {
 pub trait Node: Any + Send {
     /// How many cabled ports it has.
     fn ports(&self) -> u8;
+
+    /// The state and counters of those ports, for listing.
+    fn agent(&self) -> Option<&Agent> {
+        None
+    }
 
     /// Called once, when it joins the fabric. Its ports are enabled and their links are down.
     fn added(&mut self, _cx: &mut Context<'_>) {}

@@ -2,15 +2,18 @@
 
 use std::any::Any;
 
-use tavor_ib::PortNumber;
+use tavor_ib::{Guid, PortNumber};
 
 use super::network::Port;
 use super::node::Scheduled;
 use super::{Context, Fabric, FabricError, Node, NodeId};
+use crate::agent::Agent;
 
 pub(super) struct Slot {
     pub node: Box<dyn Scheduled>,
     name: String,
+    /// The node GUID and the description, if the node is from a topology.
+    pub aliases: Option<(Guid, String)>,
 }
 
 impl Fabric {
@@ -28,6 +31,7 @@ impl Fabric {
         self.slots.push(Slot {
             node: Box::new(node),
             name: name.into(),
+            aliases: None,
         });
         self.agenda.add_node();
         self.call(id, |node, cx| node.added(cx));
@@ -74,9 +78,39 @@ impl Fabric {
         self.network.ports.get(id.index())?.len().try_into().ok()
     }
 
-    /// The first node called `name`.
-    pub fn find(&self, name: &str) -> Option<NodeId> {
-        self.nodes().find(|&id| self.name(id) == Some(name))
+    /// A node's ports as its managers see them: their states, LIDs and counters. An empty place has
+    /// none.
+    pub fn agent(&self, id: NodeId) -> Option<&Agent> {
+        self.slots.get(id.index())?.node.agent()
+    }
+
+    /// The node with this name, or failing that with this node GUID or description.
+    pub fn find(&self, name: &str) -> Result<NodeId, FabricError> {
+        let guid = u64::from_str_radix(name.trim_start_matches("0x"), 16)
+            .ok()
+            .map(Guid);
+        let tests: [&dyn Fn(&Slot) -> bool; 3] = [
+            &|slot| slot.name == name,
+            &|slot| {
+                slot.aliases
+                    .as_ref()
+                    .is_some_and(|(own, _)| Some(*own) == guid)
+            },
+            &|slot| {
+                slot.aliases
+                    .as_ref()
+                    .is_some_and(|(_, description)| description == name)
+            },
+        ];
+        for test in tests {
+            let mut found = self.nodes().filter(|id| test(&self.slots[id.index()]));
+            match (found.next(), found.next()) {
+                (Some(id), None) => return Ok(id),
+                (Some(_), Some(_)) => return Err(FabricError::Ambiguous(name.into())),
+                (None, _) => {}
+            }
+        }
+        Err(FabricError::Unknown(name.into()))
     }
 
     /// The node `id`, if it is a `T`.

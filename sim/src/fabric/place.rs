@@ -38,7 +38,9 @@ impl Fabric {
         make: impl FnOnce(&Place) -> T,
     ) -> Result<NodeId, FabricError> {
         let index = match name {
-            Some(name) => self.place_named(name)?,
+            Some(name) => self
+                .place_of(self.find(name)?)
+                .ok_or_else(|| FabricError::NoPlace(name.into()))?,
             None => self.first_free_place()?,
         };
         let place = &mut self.places[index];
@@ -53,7 +55,7 @@ impl Fabric {
     /// Drops the node `id`. Its links go down, and if it was in a place, that is free again.
     pub fn detach(&mut self, id: NodeId) -> Result<(), FabricError> {
         self.replace(id, Vacancy)?;
-        if let Ok(index) = self.places.binary_search_by_key(&id, |place| place.node) {
+        if let Some(index) = self.place_of(id) {
             self.places[index].taken = false;
         }
         Ok(())
@@ -64,20 +66,10 @@ impl Fabric {
         free.ok_or(FabricError::Full(self.places.len()))
     }
 
-    fn place_named(&self, name: &str) -> Result<usize, FabricError> {
-        let guid = u64::from_str_radix(name.trim_start_matches("0x"), 16)
+    fn place_of(&self, id: NodeId) -> Option<usize> {
+        self.places
+            .binary_search_by_key(&id, |place| place.node)
             .ok()
-            .map(Guid);
-        let is_called = |place: &Place| place.name == name || Some(place.guid) == guid;
-        if let Some(index) = self.places.iter().position(is_called) {
-            return Ok(index);
-        }
-        let mut described = (0..self.places.len()).filter(|&i| self.places[i].description == name);
-        match (described.next(), described.next()) {
-            (Some(index), None) => Ok(index),
-            (Some(_), Some(_)) => Err(FabricError::AmbiguousPlace(name.into())),
-            (None, _) => Err(FabricError::NoPlace(name.into())),
-        }
     }
 }
 

@@ -3,8 +3,9 @@
 use std::ops::{Deref, DerefMut};
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
-use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
-use std::thread::{self, JoinHandle};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::task::{Wake, Waker};
+use std::thread::{self, JoinHandle, Thread};
 
 use tavor_ib::Duration;
 
@@ -16,21 +17,26 @@ pub struct SharedFabric(Arc<Shared>);
 
 #[derive(Debug)]
 struct Shared {
-    fabric: Mutex<Fabric>,
+    state: Mutex<State>,
     /// Threads that found the fabric locked. The background thread lets them in between steps.
     waiting: AtomicUsize,
-    /// Whether a background thread waits on `changed`. Written only under the lock.
-    asleep: AtomicBool,
-    changed: Condvar,
+}
+
+#[derive(Debug)]
+struct State {
+    fabric: Fabric,
+    sleepers: Vec<Waker>,
 }
 
 impl From<Fabric> for SharedFabric {
     fn from(fabric: Fabric) -> Self {
+        let state = Mutex::new(State {
+            fabric,
+            sleepers: Vec::new(),
+        });
         Self(Arc::new(Shared {
-            fabric: Mutex::new(fabric),
+            state,
             waiting: AtomicUsize::new(0),
-            asleep: AtomicBool::new(false),
-            changed: Condvar::new(),
         }))
     }
 }
@@ -40,11 +46,11 @@ impl SharedFabric {
     #[inline]
     pub fn lock(&self) -> FabricGuard<'_> {
         let shared = &*self.0;
-        let fabric = shared
-            .fabric
+        let state = shared
+            .state
             .try_lock()
             .unwrap_or_else(|_| shared.wait_for_lock());
-        FabricGuard { shared, fabric }
+        FabricGuard { state, wakes: true }
     }
 
     /// Lets `span` pass while the fabric runs. On the wall clock it is unlocked between steps.
@@ -72,51 +78,54 @@ impl SharedFabric {
     pub fn run_in_background(&self) -> Background {
         self.lock().use_wall_clock();
         let stop = Arc::new(AtomicBool::new(false));
-        let (shared, stopped) = (self.0.clone(), stop.clone());
+        let (shared, stopped) = (self.clone(), stop.clone());
         let thread = Some(thread::spawn(move || shared.run(&stopped)));
-        Background {
-            fabric: self.clone(),
-            stop,
-            thread,
+        Background { stop, thread }
+    }
+
+    fn run(&self, stop: &AtomicBool) {
+        let waker = Waker::from(Arc::new(Unpark(thread::current())));
+        while !stop.load(Relaxed) {
+            let mut fabric = self.lock();
+            if fabric.step() {
+                drop(fabric);
+                if self.0.waiting.load(Relaxed) > 0 {
+                    thread::yield_now();
+                }
+            } else {
+                let timeout = fabric.timeout();
+                fabric.unlock_until_changed(&waker);
+                timeout.map_or_else(thread::park, thread::park_timeout);
+            }
         }
     }
 }
 
 impl Shared {
     #[cold]
-    fn wait_for_lock(&self) -> MutexGuard<'_, Fabric> {
+    fn wait_for_lock(&self) -> MutexGuard<'_, State> {
         self.waiting.fetch_add(1, Relaxed);
         // A test that failed while holding the lock must still be able to tear its hosts down.
-        let fabric = self.fabric.lock().unwrap_or_else(PoisonError::into_inner);
+        let state = self.state.lock().unwrap_or_else(PoisonError::into_inner);
         self.waiting.fetch_sub(1, Relaxed);
-        fabric
+        state
     }
+}
 
-    fn run(&self, stop: &AtomicBool) {
-        loop {
-            let mut fabric = self.wait_for_lock();
-            if stop.load(Relaxed) {
-                return;
-            }
-            if fabric.step() {
-                drop(fabric);
-            } else {
-                let timeout = fabric.timeout().unwrap_or(Duration::MAX);
-                self.asleep.store(true, Relaxed);
-                drop(self.changed.wait_timeout(fabric, timeout));
-            }
-            if self.waiting.load(Relaxed) > 0 {
-                thread::yield_now();
-            }
-        }
+/// Wakes the background thread.
+struct Unpark(Thread);
+
+impl Wake for Unpark {
+    fn wake(self: Arc<Self>) {
+        self.0.unpark();
     }
 }
 
 /// Sole use of a [`SharedFabric`].
 #[derive(Debug)]
 pub struct FabricGuard<'a> {
-    shared: &'a Shared,
-    fabric: MutexGuard<'a, Fabric>,
+    state: MutexGuard<'a, State>,
+    wakes: bool,
 }
 
 impl Deref for FabricGuard<'_> {
@@ -124,24 +133,36 @@ impl Deref for FabricGuard<'_> {
 
     #[inline]
     fn deref(&self) -> &Fabric {
-        &self.fabric
+        &self.state.fabric
     }
 }
 
 impl DerefMut for FabricGuard<'_> {
     #[inline]
     fn deref_mut(&mut self) -> &mut Fabric {
-        &mut self.fabric
+        &mut self.state.fabric
+    }
+}
+
+impl FabricGuard<'_> {
+    /// Unlocks the fabric for a stepper that is about to sleep. `waker` is woken once, when anyone
+    /// else has next held the lock, since they may have queued work or set a timer.
+    pub fn unlock_until_changed(mut self, waker: &Waker) {
+        let sleepers = &mut self.state.sleepers;
+        if !sleepers.iter().any(|sleeper| sleeper.will_wake(waker)) {
+            sleepers.push(waker.clone());
+        }
+        self.wakes = false;
     }
 }
 
 impl Drop for FabricGuard<'_> {
     #[inline]
     fn drop(&mut self) {
-        // The holder may have queued work or set a timer.
-        if self.shared.asleep.load(Relaxed) {
-            self.shared.asleep.store(false, Relaxed);
-            self.shared.changed.notify_all();
+        while self.wakes
+            && let Some(sleeper) = self.state.sleepers.pop()
+        {
+            sleeper.wake();
         }
     }
 }
@@ -151,17 +172,18 @@ impl Drop for FabricGuard<'_> {
 #[derive(Debug)]
 #[must_use = "the thread stops when this is dropped"]
 pub struct Background {
-    fabric: SharedFabric,
     stop: Arc<AtomicBool>,
     thread: Option<JoinHandle<()>>,
 }
 
 impl Drop for Background {
     fn drop(&mut self) {
-        let guard = self.fabric.lock();
+        let Some(stepper) = self.thread.take() else {
+            return;
+        };
         self.stop.store(true, Relaxed);
-        drop(guard);
-        if let Some(Err(panic)) = self.thread.take().map(JoinHandle::join)
+        stepper.thread().unpark();
+        if let Err(panic) = stepper.join()
             && !thread::panicking()
         {
             std::panic::resume_unwind(panic);

@@ -19,7 +19,13 @@ impl Fabric {
         let mut longest_burst = self.deliver_sent();
         longest_burst = longest_burst.max(self.run_ready());
 
-        let mut timers = false;
+        let mut timers = self
+            .timeline
+            .first_time()
+            .is_some_and(|time| time <= self.network.now);
+        if timers {
+            self.run_timeline();
+        }
         while let Some(id) = self.agenda.take_due(self.network.now) {
             let deadline = self.deadline_of(id);
             timers |= deadline.is_some_and(|deadline| deadline <= self.network.now);
@@ -27,6 +33,7 @@ impl Fabric {
         }
         if timers {
             busy = true;
+            longest_burst = longest_burst.max(self.deliver_sent());
             longest_burst = longest_burst.max(self.run_ready());
         }
 
@@ -37,6 +44,9 @@ impl Fabric {
                 .as_nanos()
                 .saturating_add(STEP_NANOS + longest_burst);
             self.network.now = Instant::from_nanos(nanos);
+        } else if busy && !self.has_work() {
+            // Someone may be reading the capture as it grows, or end this process with a signal.
+            self.flush_capture();
         }
         busy
     }
@@ -86,6 +96,10 @@ impl Fabric {
         if self.has_work() {
             return Some(self.network.now);
         }
+        Instant::earliest(self.next_timer(), self.timeline.first_time())
+    }
+
+    fn next_timer(&mut self) -> Option<Instant> {
         loop {
             let (alarm, id) = self.agenda.first_alarm()?;
             match self.deadline_of(id) {
@@ -159,17 +173,25 @@ impl Fabric {
     #[inline]
     fn carry(&mut self, flight: InFlight) {
         self.network.begin_trip();
-        let mut next = Some(flight);
-        while let Some(InFlight { to, packet }) = next {
-            let cx = Context {
-                network: &mut self.network,
-                node: to.node,
+        let watched = self.watch.is_some() && !flight.resumed;
+        let (mut next, mut leaving) = (Some(flight), true);
+        while let Some(flight) = next {
+            let flight = if watched {
+                self.inspect(flight, leaving)
+            } else {
+                Some(flight)
             };
-            let deadline = self.slots[to.node.index()]
-                .node
-                .deliver(cx, to.port, packet);
-            self.agenda.schedule(to.node, deadline, self.network.now);
-            next = self.network.forwarded.pop();
+            if let Some(InFlight { to, packet, .. }) = flight {
+                let cx = Context {
+                    network: &mut self.network,
+                    node: to.node,
+                };
+                let deadline = self.slots[to.node.index()]
+                    .node
+                    .deliver(cx, to.port, packet);
+                self.agenda.schedule(to.node, deadline, self.network.now);
+            }
+            (next, leaving) = (self.network.forwarded.pop(), false);
         }
     }
 }
