@@ -2,6 +2,7 @@
 
 use core::fmt;
 
+use tavor_ib::mad::TransactionId;
 use tavor_ib::verbs::{Control, PortAttributes};
 use tavor_ib::{Instant, PKey, PKeyIndex, PortNumber};
 
@@ -11,6 +12,22 @@ use crate::{Error, Management};
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
 pub struct Token(pub u64);
+
+/// Whose news is whose.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Client(pub(crate) u8);
+
+impl Client {
+    pub(crate) const COUNT: usize = 19;
+    /// Holds what its owner gave up before it was finished.
+    pub(crate) const NOBODY: Self = Self(0);
+    pub(crate) const USER: Self = Self(1);
+
+    #[inline]
+    pub(crate) const fn position(self) -> usize {
+        self.0 as usize
+    }
+}
 
 /// One client's view of the device, the time, the subnet administrator and the connection manager.
 ///
@@ -22,6 +39,7 @@ pub struct Context<'a, 's, D: Control> {
     /// The time of the latest poll. Outside a poll it may be long past.
     pub now: Instant,
     pub(crate) management: &'a mut Management<'s, D>,
+    pub(crate) client: Client,
 }
 
 impl<'s, D: Control> Context<'_, 's, D> {
@@ -32,29 +50,57 @@ impl<'s, D: Control> Context<'_, 's, D> {
             device: self.device,
             now: self.now,
             management: self.management,
+            client: self.client,
         }
     }
 
     /// Asks for this poll's leave to issue that many control verbs, each of which may block.
     ///
     /// After a refusal keep the work for later: the next poll is then due at once.
-    pub fn spend(&mut self, _verbs: u32) -> bool {
-        true
+    #[inline]
+    pub fn spend(&mut self, verbs: u32) -> bool {
+        let left = self.management.budget;
+        self.management.budget = left.saturating_sub(verbs);
+        if left == 0 {
+            self.request_poll();
+        }
+        left > 0
+    }
+
+    /// Makes the next poll due at once, and wakes the task that polls.
+    #[inline]
+    pub fn request_poll(&mut self) {
+        self.management.poll_requested = true;
+        self.management.poller.wake();
     }
 
     /// The state of a port. It is remembered between events, so this is cheap.
     pub fn port(&mut self, port: PortNumber) -> Result<PortAttributes, Error> {
-        Ok(self.device.query_port(port)?)
+        Ok(self.management.ports.get(self.device, self.now, port)?)
     }
 
     /// The port's key for the partition of `pkey`, full if it has both kinds, and its slot.
-    pub fn find_pkey(&mut self, _: PortNumber, _: PKey) -> Result<(PKeyIndex, PKey), Error> {
-        Err(Error::NotInPartition)
+    pub fn find_pkey(&mut self, port: PortNumber, pkey: PKey) -> Result<(PKeyIndex, PKey), Error> {
+        let mut limited = Err(Error::NotInPartition);
+        for index in (0..self.port(port)?.pkeys).map(PKeyIndex::new) {
+            let held = self.device.query_pkey(port, index)?;
+            if held.is_valid() && held.partition() == pkey.partition() {
+                if held.is_full() {
+                    return Ok((index, held));
+                }
+                limited = limited.or(Ok((index, held)));
+            }
+        }
+        limited
     }
 
     /// A number that differs between boots, as the seed does. Not for secrets.
     pub fn random(&mut self) -> u32 {
-        0
+        self.management.random.u32(..)
+    }
+
+    pub(crate) fn new_transaction(&mut self) -> TransactionId {
+        TransactionId(self.management.random.u64(..))
     }
 }
 

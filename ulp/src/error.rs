@@ -10,8 +10,8 @@ pub enum Error {
     /// The storage that was provided for such things is all in use.
     #[error("every slot is in use")]
     Full,
-    /// The handle's object has ended, or belongs to another client.
-    #[error("the handle is stale")]
+    /// The handle's object has ended or is another client's, or the path is from an earlier LID.
+    #[error("the handle or path is stale")]
     Stale,
     /// The object's state does not allow the call.
     #[error("the call does not fit the present state")]

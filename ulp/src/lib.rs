@@ -19,12 +19,16 @@ pub mod mad;
 #[cfg(feature = "mad")]
 mod management;
 mod path;
+#[cfg(feature = "mad")]
+mod ports;
 #[cfg(feature = "ipoib")]
 mod route;
 #[cfg(feature = "sa")]
 pub mod sa;
 #[cfg(feature = "sdp")]
 pub mod sdp;
+#[cfg(feature = "mad")]
+mod storage;
 pub mod tools;
 
 #[cfg(feature = "mad")]
@@ -35,3 +39,5 @@ pub use management::Management;
 pub use path::Path;
 #[cfg(feature = "ipoib")]
 pub use route::{Cidr, Resolution, Resolver};
+#[cfg(feature = "mad")]
+pub use storage::{Memory, Sizes, Storage};

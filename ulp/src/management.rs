@@ -1,7 +1,248 @@
-//! The owner of QP1.
+//! The owner of QP1 and of the device's events.
 
+use core::fmt;
 use core::marker::PhantomData;
+use core::task::Waker;
 
-/// The owner of QP1.
-#[derive(Debug)]
-pub struct Management<'s, D>(PhantomData<&'s mut D>);
+use heapless::Deque;
+use tavor_ib::Instant;
+use tavor_ib::mad::Mad;
+use tavor_ib::verbs::{Control, Event, MadAddress};
+
+use crate::context::Client;
+use crate::mad::engine::Engine;
+use crate::ports::Ports;
+use crate::tools::WakerSlot;
+use crate::{Context, Storage, mad};
+
+/// The control verbs that one client may issue in one poll, give or take its last step.
+const VERBS_PER_POLL: u32 = 16;
+/// The most datagrams, and the most events, that one poll takes.
+pub(crate) const INPUTS_PER_POLL: usize = 32;
+/// How many device events are kept for the user.
+const KEPT_EVENTS: usize = 16;
+
+/// Management datagrams, the subnet administrator's client and the connection manager, for a
+/// program with queue pairs of its own. A `Stack` has one inside.
+///
+/// A device has at most one, as it takes every datagram on QP1 and every event. In a loop:
+///
+/// 1. [`poll`](Self::poll);
+/// 2. take the news and make calls through [`context`](Self::context);
+/// 3. sleep until an interrupt or [`poll_at`](Self::poll_at).
+pub struct Management<'s, D: Control> {
+    pub(crate) requests: Engine<'s, ()>,
+    #[cfg(feature = "sa")]
+    pub(crate) queries: Engine<'s, crate::sa::Query>,
+    #[cfg(feature = "cm")]
+    pub(crate) cm: crate::cm::Manager<'s, D::Qp>,
+    pub(crate) ports: Ports,
+    pub(crate) random: fastrand::Rng,
+    pub(crate) budget: u32,
+    pub(crate) poll_requested: bool,
+    pub(crate) poller: WakerSlot,
+    now: Instant,
+    events: Deque<Event, KEPT_EVENTS>,
+    lost_events: u32,
+    device: PhantomData<fn(D)>,
+}
+
+impl<'s, D: Control> Management<'s, D> {
+    /// Takes charge of QP1 of `device`.
+    ///
+    /// `seed` must differ from boot to boot: take it from a random source, a real-time clock or a
+    /// cycle counter. Connection IDs and sequence numbers derive from it, and a peer that still
+    /// remembers the last boot's connections ignores requests that repeat their IDs.
+    pub fn new(device: &D, storage: Storage<'s, D>, seed: u64) -> Self {
+        let seed = seed ^ device.limits().node_guid.0.rotate_left(32);
+        Self {
+            requests: Engine::new(storage.requests),
+            #[cfg(feature = "sa")]
+            queries: Engine::new(storage.queries),
+            #[cfg(feature = "cm")]
+            cm: crate::cm::Manager::new(storage.connections, storage.listeners, seed),
+            ports: Ports::default(),
+            random: fastrand::Rng::with_seed(seed),
+            budget: VERBS_PER_POLL,
+            poll_requested: true,
+            poller: WakerSlot::new(),
+            now: Instant::ZERO,
+            events: Deque::new(),
+            lost_events: 0,
+            device: PhantomData,
+        }
+    }
+
+    /// Where requests, lookups, joins and connections are started, and their news is taken.
+    #[inline]
+    pub fn context<'a>(&'a mut self, device: &'a mut D) -> Context<'a, 's, D> {
+        self.context_of(Client::USER, device)
+    }
+
+    #[inline]
+    pub(crate) fn context_of<'a>(
+        &'a mut self,
+        client: Client,
+        device: &'a mut D,
+    ) -> Context<'a, 's, D> {
+        self.budget = VERBS_PER_POLL;
+        Context {
+            device,
+            now: self.now,
+            management: self,
+            client,
+        }
+    }
+
+    /// Does a bounded amount of whatever is to be done, and says whether there may be news.
+    pub fn poll(&mut self, device: &mut D, now: Instant) -> bool {
+        let progress = self.take_input(device, now, |_, _, _| false);
+        self.transmit(device);
+        progress
+    }
+
+    /// When the next poll is due, unless an interrupt comes first. It may be in the past.
+    #[inline]
+    pub fn poll_at(&self, device: &D) -> Option<Instant> {
+        if self.poll_requested {
+            return Some(Instant::ZERO);
+        }
+        let at = Instant::earliest(device.poll_at(), self.requests.poll_at());
+        #[cfg(feature = "sa")]
+        let at = Instant::earliest(at, self.queries.poll_at());
+        #[cfg(feature = "cm")]
+        let at = Instant::earliest(at, self.cm.connections.poll_at());
+        at
+    }
+
+    /// Names the task to wake, once, when a call makes a poll due sooner than `poll_at` said.
+    pub fn register_waker(&mut self, waker: &Waker) {
+        self.poller.register(waker);
+    }
+
+    /// Takes the oldest device event that concerns a port, the device or the caller's own objects.
+    pub fn next_event(&mut self) -> Option<Event> {
+        self.events.pop_front()
+    }
+
+    /// How many events were dropped, oldest first, because 16 newer ones had not been taken.
+    pub fn lost_events(&self) -> u32 {
+        self.lost_events
+    }
+
+    /// Releases every connection and leaves every group, telling each peer once without waiting
+    /// for its answer. Queue pairs stay the caller's to destroy.
+    pub fn shutdown(mut self, device: &mut D) {
+        let cx = self.context(device);
+        #[cfg(any(feature = "sa", feature = "cm"))]
+        let mut cx = cx;
+        #[cfg(feature = "cm")]
+        cx.release_all();
+        #[cfg(feature = "sa")]
+        cx.leave_all();
+        cx.management.transmit(cx.device);
+    }
+
+    /// Handles events, datagrams and timers. Each event is offered to `claim` as well, and kept for
+    /// the user unless it concerns only a protocol.
+    #[inline]
+    pub(crate) fn take_input(
+        &mut self,
+        device: &mut D,
+        now: Instant,
+        mut claim: impl FnMut(&mut Self, &mut D, Event) -> bool,
+    ) -> bool {
+        (self.now, self.poll_requested) = (now, false);
+        let mut events = 0;
+        while let Some(event) = device.poll_event(now) {
+            log!(debug, "{}", event);
+            let claimed = self.context(device).handle_event(event);
+            if !(claim(self, device, event) || claimed) {
+                self.keep(event);
+            }
+            events += 1;
+            if events == INPUTS_PER_POLL {
+                self.poll_requested = true;
+                break;
+            }
+        }
+        let mut cx = self.context(device);
+        // Answers first, so that one that came while the host was busy beats its own timeout.
+        let progress = cx.receive_datagrams() | cx.expire_requests() | (events > 0);
+        #[cfg(feature = "sa")]
+        let progress = progress | cx.expire_queries();
+        #[cfg(feature = "cm")]
+        let progress = progress | self.context(device).advance_connections();
+        progress
+    }
+
+    #[inline]
+    pub(crate) fn transmit(&mut self, device: &mut D) {
+        self.requests.transmit(device, self.now);
+        #[cfg(feature = "sa")]
+        self.queries.transmit(device, self.now);
+        #[cfg(feature = "cm")]
+        self.cm.connections.transmit(device, self.now);
+    }
+
+    fn keep(&mut self, event: Event) {
+        if self.events.is_full() {
+            self.events.pop_front();
+            self.lost_events = self.lost_events.saturating_add(1);
+        }
+        // There is room now.
+        let _ = self.events.push_back(event);
+    }
+}
+
+impl<D: Control> Context<'_, '_, D> {
+    /// Says whether the event is of no concern to the user.
+    fn handle_event(&mut self, event: Event) -> bool {
+        if let Some(port) = self.management.ports.note(event) {
+            log!(info, "port {} changed", port);
+            #[cfg(feature = "sa")]
+            self.repeat_queries(port);
+            #[cfg(feature = "cm")]
+            self.management.cm.audit();
+        }
+        #[cfg(feature = "cm")]
+        if self.handle_connection_event(event) {
+            return true;
+        }
+        false
+    }
+
+    #[inline]
+    fn receive_datagrams(&mut self) -> bool {
+        let mut mad = Mad::default();
+        for taken in 0..INPUTS_PER_POLL {
+            if self.management.budget == 0 {
+                break;
+            }
+            let Some(from) = self.device.receive_mad(mad.bytes_mut()) else {
+                return taken > 0;
+            };
+            self.dispatch(&from, &mut mad);
+        }
+        self.request_poll();
+        true
+    }
+
+    fn dispatch(&mut self, from: &MadAddress, mad: &mut Mad) {
+        if mad.header.method.is_response() {
+            #[cfg(feature = "sa")]
+            self.receive_answer(from, mad);
+            self.receive_response(from, mad);
+            return;
+        }
+        #[cfg(feature = "cm")]
+        self.receive_message(from, mad);
+        mad::decline(self.device, from, mad);
+    }
+}
+
+impl<D: Control> fmt::Debug for Management<'_, D> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Management").finish_non_exhaustive()
+    }
+}

@@ -1,6 +1,6 @@
 //! The way from a local port to another.
 
-use tavor_ib::verbs::{AddressVector, GlobalRoute};
+use tavor_ib::verbs::{AddressVector, GlobalRoute, PortAttributes};
 use tavor_ib::{FlowLabel, Gid, Lid, Mtu, PKey, PortNumber, Rate, ServiceLevel, Timeout};
 
 /// The way from a local port to another port, as the subnet administrator or a peer gave it.
@@ -38,6 +38,11 @@ pub struct Path {
 }
 
 impl Path {
+    /// Whether the port still has the LID that this sends from.
+    pub fn starts_at(&self, port: &PortAttributes) -> bool {
+        self.local_lid.0.wrapping_sub(port.lid.0) >> (port.lmc & 7) == 0
+    }
+
     /// What an address handle or a queue pair needs of it.
     pub fn address_vector(&self) -> AddressVector {
         AddressVector {

@@ -93,7 +93,7 @@ pub struct Options {
 
 impl Options {
     /// A reliable connection with no remote access, which resends as often as it may. The
-    /// managers wait about a second for each of 16 attempts.
+    /// managers wait a second, and the path's round trip, for each of 16 attempts.
     pub const DEFAULT: Self = Self {
         access: RemoteAccess::NONE,
         responder_resources: 4,

@@ -1,6 +1,6 @@
 //! What is asked of the subnet administrator, and what comes back.
 
-use tavor_ib::verbs::{AddressVector, GlobalRoute};
+use tavor_ib::verbs::{self, AddressVector, GlobalRoute};
 use tavor_ib::{FlowLabel, Gid, Lid, Mtu, PKey, PortNumber, QKey, Rate, ServiceId, ServiceLevel};
 
 use crate::tools::Key;
@@ -168,22 +168,7 @@ pub enum Failure {
     /// The answer was not of what was asked, or held an impossible value.
     #[error("the subnet administrator's answer is malformed")]
     Malformed,
-}
-
-/// How long a request is pursued.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[cfg_attr(feature = "defmt", derive(defmt::Format))]
-pub struct Patience {
-    /// How long to wait for each answer.
-    pub timeout: tavor_ib::Duration,
-    /// How often to ask again.
-    pub retries: u8,
-}
-
-impl Patience {
-    /// A second for each answer, and ten retries.
-    pub const DEFAULT: Self = Self {
-        timeout: tavor_ib::Duration::from_secs(1),
-        retries: 10,
-    };
+    /// The device could not say how the port stands.
+    #[error(transparent)]
+    Device(verbs::Error),
 }

@@ -1,0 +1,208 @@
+//! The end that asks: REQ out, REP in, RTU out.
+
+use tavor_ib::mad::Mad;
+use tavor_ib::mad::cm::{
+    self, CommunicationId, PathClass, PathSpeed, ReadyToUse, Reply, Request, RequestFlags,
+    RequestPath, RequestRetry, RequestTransport, Subject, TimeoutField,
+};
+use tavor_ib::verbs::{self, Control, MadAddress, QpState, Service};
+use tavor_ib::{Duration, PortState, Psn, ServiceId, Timeout};
+
+use super::closing::rejection;
+use super::manager::{BY_LOCAL_QPN, BY_REMOTE_QPN};
+use super::record::{News, Record, State, Terms, ack_timeout, answer_time, padded, transport_code};
+use super::{Cause, Connection, Endpoint, RejectReason};
+use crate::mad::Patience;
+use crate::tools::Key;
+use crate::{Context, Error, Path, Token};
+
+/// How often a request that was called stale is made anew.
+const STALE_RETRIES: u8 = 4;
+/// The pause before the first of those, in which the old connection is torn down. It doubles.
+const STALE_PAUSE_MILLIS: u64 = 20;
+
+impl<D: Control> Context<'_, '_, D> {
+    /// Asks for a connection to `service` at the end of `path`.
+    ///
+    /// The queue pair is in the Init state on return: post its receives before the next poll. If
+    /// the peer still remembers it from before a restart, the request is repeated by itself.
+    pub fn connect(
+        &mut self,
+        path: &Path,
+        service: ServiceId,
+        endpoint: &Endpoint<'_, D::Qp>,
+        token: Token,
+    ) -> Result<Connection, Error> {
+        let (options, limits) = (&endpoint.options, self.device.limits());
+        let transport = transport_code(options.transport).ok_or(verbs::Error::InvalidArgument)?;
+        let private_data = padded(endpoint.private_data)?;
+        let port = self.port(path.port)?;
+        if port.state != PortState::Active {
+            return Err(Error::PortDown);
+        }
+        if !path.starts_at(&port) {
+            return Err(Error::Stale);
+        }
+        let (pkey_index, pkey) = self.find_pkey(path.port, path.pkey)?;
+        self.management.cm.connections.reserve(self.device)?;
+        endpoint.initialise(self.device, path, pkey_index)?;
+
+        let patience = Patience {
+            timeout: answer_time(path, options.response_timeout),
+            retries: options.message_retries.min(15),
+        };
+        let mut record = Record::new(State::Retrying, service, path, patience);
+        record.path.mtu = path.mtu.min(limits.preferred_mtu);
+        (record.qp, record.local_qpn) = (Some(endpoint.qp), endpoint.qpn);
+        record.terms = Terms {
+            reliable: options.transport == Service::Rc,
+            receive_psn: Psn::new(self.random()),
+            retries: options.retries.min(7),
+            rnr_timer: options.rnr_timer,
+            responder_resources: options.responder_resources.min(limits.responder_resources),
+            initiator_depth: options.initiator_depth.min(limits.initiator_depth),
+            ..Terms::default()
+        };
+        let request = Request {
+            service: service.into(),
+            guid: limits.node_guid.into(),
+            qpn: endpoint.qpn.into(),
+            responder_resources: record.terms.responder_resources,
+            initiator_depth: record.terms.initiator_depth,
+            transport: RequestTransport::new()
+                .with_remote_timeout(options.response_timeout)
+                .with_service(transport)
+                .with_flow_control(!options.srq),
+            psn: record.terms.receive_psn.into(),
+            retry: RequestRetry::new()
+                .with_local_timeout(options.response_timeout)
+                .with_retries(record.terms.retries),
+            pkey: pkey.into(),
+            flags: RequestFlags::new()
+                .with_mtu(record.path.mtu.code())
+                .with_rnr_retries(options.rnr_retries.min(7))
+                .with_message_retries(patience.retries)
+                .with_srq(options.srq),
+            primary: describe(path, limits.ack_delay),
+            private_data,
+            ..Request::default()
+        };
+
+        let connections = &mut self.management.cm.connections;
+        let key = connections.open(self.client, token, record)?;
+        connections.table.index(BY_LOCAL_QPN, key, &endpoint.qpn);
+        if let Some(exchange) = self.exchange(key) {
+            exchange.to = MadAddress::new(path.address_vector(), pkey_index);
+            exchange.mad.write(&request);
+        }
+        self.send_request(key);
+        self.request_poll();
+        Ok(Connection(key))
+    }
+
+    /// Sends the stored request under a new ID and transaction.
+    pub(super) fn send_request(&mut self, key: Key) -> Option<()> {
+        let (id, transaction) = (self.management.cm.new_id(key), self.new_transaction());
+        let exchange = self.exchange(key)?;
+        let mut request: Request = exchange.mad.read();
+        request.id.set(id);
+        exchange.mad = cm::message(transaction, &request);
+        let record = &mut exchange.state;
+        (record.local_id, record.remote_id) = (id, CommunicationId(0));
+        (record.state, record.transaction) = (State::RequestSent, transaction);
+        record.extended = false;
+        let patience = record.patience;
+        self.management.cm.connections.start(key, patience);
+        Some(())
+    }
+
+    /// One end has forgotten an earlier connection, which the other is now tearing down.
+    pub(super) fn retry_stale(&mut self, key: Key) -> Option<()> {
+        let record = self.record(key)?;
+        if record.stale_retries >= STALE_RETRIES {
+            return self.finish(key, Cause::Rejected(RejectReason::STALE_CONNECTION));
+        }
+        let pause = Duration::from_millis(STALE_PAUSE_MILLIS << record.stale_retries);
+        record.stale_retries += 1;
+        record.state = State::Retrying;
+        let connections = &mut self.management.cm.connections;
+        connections.wait_until(key, self.now + pause);
+        Some(())
+    }
+
+    pub(super) fn receive_reply(
+        &mut self,
+        key: Option<Key>,
+        from: &MadAddress,
+        mad: &Mad,
+    ) -> Option<()> {
+        let reply: Reply = mad.read();
+        let refusal = |reason| rejection(reply.ids.swapped(), Subject::REPLY, reason);
+        let Some(key) = key else {
+            let refusal = refusal(RejectReason::INVALID_COMMUNICATION_ID);
+            return self.answer_message(from, mad, &refusal);
+        };
+        if self.record(key)?.state != State::RequestSent {
+            return self.receive_repeat(key, Subject::REPLY);
+        }
+        let (guid, qpn) = (reply.guid.get(), reply.qpn.get());
+        if let Some(old) = self.management.cm.by_remote_qpn(guid, qpn) {
+            self.answer_message(from, mad, &refusal(RejectReason::STALE_CONNECTION));
+            self.abort(old, Cause::Stale);
+            return self.retry_stale(key);
+        }
+
+        let most_resources = self.device.limits().responder_resources;
+        let record = self.record(key)?;
+        (record.remote_guid, record.remote_qpn) = (guid, qpn);
+        (record.state, record.remote_id) = (State::ReplyReceived, reply.ids.local.get());
+        record.keep_private_data(&reply.private_data);
+        let terms = &mut record.terms;
+        terms.send_psn = reply.psn.get();
+        terms.ack_timeout = ack_timeout(&record.path, reply.flags.ack_delay());
+        terms.rnr_retries = reply.flags.rnr_retries();
+        terms.initiator_depth = terms.initiator_depth.min(reply.responder_resources);
+        // Linux lets its applications reply with a greater depth than the request offered.
+        let wanted = reply.initiator_depth.min(most_resources);
+        terms.responder_resources = terms.responder_resources.max(wanted);
+        let table = &mut self.management.cm.connections.table;
+        table.index(BY_REMOTE_QPN, key, &(guid, qpn));
+        self.await_decision(key);
+        self.tell(key, News::REPLIED)
+    }
+
+    pub(super) fn send_confirmation(&mut self, key: Key) -> Option<()> {
+        let ready = self.modify(key, QpState::ReadyToReceive);
+        if let Err(error) = ready.and_then(|()| self.modify(key, QpState::ReadyToSend)) {
+            return self.abort(key, Cause::Device(error));
+        }
+        let exchange = self.exchange(key)?;
+        let ready = ReadyToUse {
+            ids: exchange.state.ids(),
+            ..ReadyToUse::default()
+        };
+        exchange.mad.write(&ready);
+        exchange.state.state = State::Established;
+        self.management.cm.connections.send_once(self.device, key);
+        self.tell(key, News::ESTABLISHED)
+    }
+}
+
+/// `path` as a request from an adapter that acknowledges within `ack_delay` describes it.
+fn describe(path: &Path, ack_delay: Timeout) -> RequestPath {
+    RequestPath {
+        local_lid: path.local_lid.into(),
+        remote_lid: path.remote_lid.into(),
+        local_gid: path.local_gid,
+        remote_gid: path.remote_gid,
+        speed: PathSpeed::new()
+            .with_flow_label(path.flow_label)
+            .with_rate(path.rate),
+        traffic_class: path.traffic_class,
+        hop_limit: path.hop_limit,
+        class: PathClass::new()
+            .with_service_level(path.service_level)
+            .with_subnet_local(path.hop_limit <= 1),
+        ack_timeout: TimeoutField::new().with_timeout(ack_timeout(path, ack_delay)),
+    }
+}

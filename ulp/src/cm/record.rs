@@ -1,0 +1,243 @@
+//! What the manager knows of one connection, and the queue pair attributes that follow from it.
+
+use tavor_ib::mad::TransactionId;
+use tavor_ib::mad::cm::{CommunicationId, Ids, Subject};
+use tavor_ib::verbs::{self, Control, QpAttributes, QpState, Service};
+use tavor_ib::{Duration, Guid, PKeyIndex, Psn, Qpn, RnrTimer, ServiceId, Timeout};
+
+use super::{Cause, Endpoint, EventKind};
+use crate::mad::Patience;
+use crate::tools::Key;
+use crate::{Error, Path};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum State {
+    RequestSent,
+    /// The peer called the request stale; a new one follows when the timer runs out.
+    Retrying,
+    ReplyReceived,
+    /// The client has confirmed the reply, and the next poll acts on that.
+    Confirming,
+    RequestReceived,
+    /// The client has accepted the request, and the next poll acts on that.
+    Accepting,
+    ReplySent,
+    Established,
+    DisconnectSent,
+    /// Over, but repeats are still recognised.
+    Timewait,
+    /// Waits only to be released.
+    Idle,
+}
+
+impl State {
+    /// The peer's message that awaits an answer, if one does.
+    pub(super) const fn undecided(self) -> Option<Subject> {
+        match self {
+            Self::RequestReceived | Self::Accepting => Some(Subject::REQUEST),
+            Self::ReplyReceived | Self::Confirming => Some(Subject::REPLY),
+            _ => None,
+        }
+    }
+
+    pub(super) const fn is_ending(self) -> bool {
+        matches!(self, Self::DisconnectSent | Self::Timewait | Self::Idle)
+    }
+}
+
+/// Events that the client has not taken, as bits in the order in which they happen.
+#[derive(Clone, Copy, Default)]
+pub(super) struct News(pub(super) u8);
+
+impl News {
+    pub(super) const REQUESTED: u8 = 1;
+    pub(super) const REPLIED: u8 = 2;
+    pub(super) const ESTABLISHED: u8 = 4;
+    pub(super) const CLOSED: u8 = 8;
+    pub(super) const TIMEWAIT_OVER: u8 = 16;
+
+    pub(super) fn take(&mut self, cause: Option<Cause>) -> Option<EventKind> {
+        let oldest = self.0 & self.0.wrapping_neg();
+        self.0 ^= oldest;
+        Some(match oldest {
+            Self::REQUESTED => EventKind::Requested,
+            Self::REPLIED => EventKind::Replied,
+            Self::ESTABLISHED => EventKind::Established,
+            Self::CLOSED => EventKind::Closed(cause?),
+            Self::TIMEWAIT_OVER => EventKind::TimewaitOver,
+            _ => return None,
+        })
+    }
+}
+
+/// What the two ends agree on for the local queue pair.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Terms {
+    pub(super) reliable: bool,
+    pub(super) receive_psn: Psn,
+    pub(super) send_psn: Psn,
+    pub(super) ack_timeout: Timeout,
+    pub(super) retries: u8,
+    pub(super) rnr_retries: u8,
+    pub(super) rnr_timer: RnrTimer,
+    pub(super) responder_resources: u8,
+    pub(super) initiator_depth: u8,
+}
+
+pub(crate) struct Record<Qp> {
+    pub(super) state: State,
+    pub(super) news: News,
+    /// Why it ended, once the client has been or is being told.
+    pub(super) cause: Option<Cause>,
+    /// The queue pair, while the manager may change it.
+    pub(super) qp: Option<Qp>,
+    pub(super) local_qpn: Qpn,
+    pub(super) remote_qpn: Qpn,
+    pub(super) remote_guid: Guid,
+    pub(super) local_id: CommunicationId,
+    pub(super) remote_id: CommunicationId,
+    /// That of the request, which every message of the set-up repeats.
+    pub(super) transaction: TransactionId,
+    pub(super) service: ServiceId,
+    pub(super) path: Path,
+    pub(super) terms: Terms,
+    /// For the messages that this end sends.
+    pub(super) patience: Patience,
+    /// How long the peer waits before it repeats a message.
+    pub(super) peer_timeout: Duration,
+    /// The listener in whose backlog it counts.
+    pub(super) listener: Option<Key>,
+    /// The peer has asked for more time, which it may do once.
+    pub(super) extended: bool,
+    pub(super) stale_retries: u8,
+    private_data: [u8; 196],
+    private_length: u8,
+}
+
+impl<Qp: Copy> Record<Qp> {
+    pub(super) fn new(state: State, service: ServiceId, path: &Path, patience: Patience) -> Self {
+        Self {
+            state,
+            news: News::default(),
+            cause: None,
+            qp: None,
+            local_qpn: Qpn::default(),
+            remote_qpn: Qpn::default(),
+            remote_guid: Guid::default(),
+            local_id: CommunicationId(0),
+            remote_id: CommunicationId(0),
+            transaction: TransactionId(0),
+            service,
+            path: *path,
+            terms: Terms::default(),
+            patience,
+            peer_timeout: patience.timeout,
+            listener: None,
+            extended: false,
+            stale_retries: 0,
+            private_data: [0; 196],
+            private_length: 0,
+        }
+    }
+
+    /// The connection's names, as this end sends them.
+    pub(super) fn ids(&self) -> Ids {
+        Ids::new(self.local_id, self.remote_id)
+    }
+
+    pub(super) fn private_data(&self) -> &[u8] {
+        let data = self.private_data.get(..self.private_length.into());
+        data.unwrap_or_default()
+    }
+
+    pub(super) fn keep_private_data(&mut self, data: &[u8]) {
+        if let Ok(padded) = padded(data) {
+            (self.private_data, self.private_length) = (padded, data.len() as u8);
+        }
+    }
+
+    /// Moves the queue pair, if it is still the manager's, to a state that the terms describe.
+    pub(super) fn modify<D>(&self, device: &mut D, to: QpState) -> Result<(), verbs::Error>
+    where
+        D: Control<Qp = Qp>,
+    {
+        let terms = &self.terms;
+        let mut attributes = QpAttributes::default();
+        if to == QpState::ReadyToReceive {
+            attributes.path = Some(self.path.address_vector());
+            attributes.mtu = Some(self.path.mtu);
+            attributes.remote_qpn = Some(self.remote_qpn);
+            attributes.receive_psn = Some(terms.receive_psn);
+            if terms.reliable {
+                attributes.responder_resources = Some(terms.responder_resources);
+                attributes.rnr_timer = Some(terms.rnr_timer);
+            }
+        } else if to == QpState::ReadyToSend {
+            attributes.send_psn = Some(terms.send_psn);
+            if terms.reliable {
+                attributes.ack_timeout = Some(terms.ack_timeout);
+                attributes.retries = Some(terms.retries);
+                attributes.rnr_retries = Some(terms.rnr_retries);
+                attributes.initiator_depth = Some(terms.initiator_depth);
+            }
+        }
+        self.qp
+            .map_or(Ok(()), |qp| device.modify_qp(qp, to, &attributes))
+    }
+}
+
+impl<Qp: Copy> Endpoint<'_, Qp> {
+    /// Takes the queue pair from reset to Init.
+    pub(super) fn initialise<D: Control<Qp = Qp>>(
+        &self,
+        device: &mut D,
+        path: &Path,
+        pkey_index: PKeyIndex,
+    ) -> Result<(), verbs::Error> {
+        let attributes = QpAttributes {
+            port: Some(path.port),
+            pkey_index: Some(pkey_index),
+            access: Some(self.options.access),
+            ..QpAttributes::default()
+        };
+        device.modify_qp(self.qp, QpState::Init, &attributes)
+    }
+}
+
+/// The code of a transport in a request, if it is one that connects.
+pub(super) const fn transport_code(transport: Service) -> Option<u8> {
+    match transport {
+        Service::Rc => Some(0),
+        Service::Uc => Some(1),
+        Service::Ud => None,
+    }
+}
+
+/// `data` and then zeros, as a message's field of private data.
+pub(super) fn padded<const N: usize>(data: &[u8]) -> Result<[u8; N], Error> {
+    if data.len() > N {
+        return Err(Error::TooLong { limit: N as u8 });
+    }
+    let mut field = [0; N];
+    field
+        .iter_mut()
+        .zip(data)
+        .for_each(|(to, from)| *to = *from);
+    Ok(field)
+}
+
+/// The timeout nearest to a round trip on `path` and the peer's `delay` in acknowledging.
+pub(super) fn ack_timeout(path: &Path, delay: Timeout) -> Timeout {
+    let (trip, delay) = (path.lifetime.get() + 1, delay.get());
+    // The sum is nearer the next power of two when the terms differ by a factor of two at most.
+    let nearest = trip.max(delay) + u8::from(trip.abs_diff(delay) <= 1);
+    Timeout::new(nearest.min(31))
+}
+
+/// How long to wait for a message that the peer takes `response` to make. The codes run to hours,
+/// so one that a peer chose is cut to about a minute.
+pub(super) fn answer_time(path: &Path, response: Timeout) -> Duration {
+    let trip = Timeout::new(path.lifetime.get().min(22) + 1);
+    let response = response.min(Timeout::new(24));
+    response.duration().saturating_add(trip.duration())
+}

@@ -1,0 +1,132 @@
+//! Room for the tables of [`Management`](crate::Management), in a `static` or on a heap.
+
+use core::fmt;
+use core::marker::PhantomData;
+
+use tavor_ib::verbs::Control;
+
+use crate::mad::engine::Exchange;
+use crate::tools::{Heap, Slot, Store};
+
+/// How much [`Storage`] holds. A count for a feature that is off costs nothing.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+pub struct Sizes {
+    /// Connections: SDP's, IPoIB's and the caller's own together.
+    pub connections: usize,
+    /// Services that are listened for. An IPoIB interface in connected mode takes two.
+    pub listeners: usize,
+    /// Multicast memberships and unfinished path lookups.
+    pub queries: usize,
+    /// The caller's own unfinished management requests.
+    pub requests: usize,
+    /// IPoIB interfaces. A `Stack` takes up to 16.
+    pub interfaces: usize,
+}
+
+impl Default for Sizes {
+    fn default() -> Self {
+        Self {
+            connections: 256,
+            listeners: 32,
+            queries: 256,
+            requests: 8,
+            interfaces: 4,
+        }
+    }
+}
+
+/// Room for the tables, borrowed from a [`Memory`] or owned on a [`Heap`].
+pub struct Storage<'s, D: Control> {
+    pub(crate) requests: Store<'s, Slot<Exchange<()>>>,
+    #[cfg(feature = "sa")]
+    pub(crate) queries: Store<'s, Slot<Exchange<crate::sa::Query>>>,
+    #[cfg(feature = "cm")]
+    pub(crate) connections: Store<'s, Slot<Exchange<crate::cm::Record<D::Qp>>>>,
+    #[cfg(feature = "cm")]
+    pub(crate) listeners: Store<'s, Slot<crate::cm::Offer>>,
+    device: PhantomData<fn(D)>,
+}
+
+impl<D: Control> Storage<'_, D> {
+    /// Room on the heap `H`, which is freed with whatever it is given to.
+    pub fn allocate<H: Heap>(sizes: Sizes) -> Self {
+        Self {
+            requests: H::slots(sizes.requests),
+            #[cfg(feature = "sa")]
+            queries: H::slots(sizes.queries),
+            #[cfg(feature = "cm")]
+            connections: H::slots(sizes.connections),
+            #[cfg(feature = "cm")]
+            listeners: H::slots(sizes.listeners),
+            device: PhantomData,
+        }
+    }
+}
+
+/// Room for the tables in one value, for a `static`. The counts are those of [`Sizes`].
+pub struct Memory<
+    's,
+    D: Control,
+    const CONNECTIONS: usize = 32,
+    const LISTENERS: usize = 8,
+    const QUERIES: usize = 48,
+    const REQUESTS: usize = 2,
+    const INTERFACES: usize = 1,
+> {
+    requests: [Slot<Exchange<()>>; REQUESTS],
+    #[cfg(feature = "sa")]
+    queries: [Slot<Exchange<crate::sa::Query>>; QUERIES],
+    #[cfg(feature = "cm")]
+    connections: [Slot<Exchange<crate::cm::Record<D::Qp>>>; CONNECTIONS],
+    #[cfg(feature = "cm")]
+    listeners: [Slot<crate::cm::Offer>; LISTENERS],
+    device: PhantomData<fn(&'s (), D)>,
+}
+
+impl<'s, D: Control, const C: usize, const L: usize, const Q: usize, const R: usize, const I: usize>
+    Memory<'s, D, C, L, Q, R, I>
+{
+    /// Unused memory. It is all zeros, so a `static` of it takes no room in the image.
+    #[expect(clippy::new_without_default, reason = "it is too big for a stack")]
+    pub const fn new() -> Self {
+        Self {
+            requests: [Slot::EMPTY; R],
+            #[cfg(feature = "sa")]
+            queries: [Slot::EMPTY; Q],
+            #[cfg(feature = "cm")]
+            connections: [Slot::EMPTY; C],
+            #[cfg(feature = "cm")]
+            listeners: [Slot::EMPTY; L],
+            device: PhantomData,
+        }
+    }
+
+    /// Lends it.
+    pub fn storage(&'s mut self) -> Storage<'s, D> {
+        Storage {
+            requests: Store::Borrowed(&mut self.requests),
+            #[cfg(feature = "sa")]
+            queries: Store::Borrowed(&mut self.queries),
+            #[cfg(feature = "cm")]
+            connections: Store::Borrowed(&mut self.connections),
+            #[cfg(feature = "cm")]
+            listeners: Store::Borrowed(&mut self.listeners),
+            device: PhantomData,
+        }
+    }
+}
+
+impl<D: Control> fmt::Debug for Storage<'_, D> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Storage").finish_non_exhaustive()
+    }
+}
+
+impl<D: Control, const C: usize, const L: usize, const Q: usize, const R: usize, const I: usize>
+    fmt::Debug for Memory<'_, D, C, L, Q, R, I>
+{
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Memory").finish_non_exhaustive()
+    }
+}
