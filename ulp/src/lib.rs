@@ -29,6 +29,7 @@ pub mod sa;
 pub mod sdp;
 #[cfg(feature = "mad")]
 mod storage;
+pub mod subcontext;
 pub mod tools;
 
 #[cfg(feature = "mad")]
