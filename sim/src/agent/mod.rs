@@ -1,6 +1,7 @@
 //! What every node has for its managers: the state of its ports, and the subnet and performance
 //! agents that read and change it. The chip's firmware, the switch and the bare adapter share it.
 
+mod bare_adapter;
 mod counters;
 mod datagram;
 mod identity;
@@ -17,6 +18,7 @@ use tavor_ib::mad::subnet::{Capabilities, NodeDescription, NodeInfo, NodeKind, S
 use tavor_ib::mad::{self, Class, Mad, Notice, Status};
 use tavor_ib::{Instant, PortNumber, PortState};
 
+pub use bare_adapter::BareAdapter;
 pub use counters::{Counters, Traffic};
 pub use datagram::{Datagram, Resident};
 pub use identity::Identity;

@@ -1,5 +1,7 @@
 //! Traps: notices that a node repeats until its manager represses them.
 
+use std::ops::RangeInclusive;
+
 use tavor_ib::mad::subnet::Smp;
 use tavor_ib::mad::{Attribute, Method, Notice, TransactionId};
 use tavor_ib::{Instant, PortNumber, Timeout};
@@ -8,9 +10,9 @@ use super::{Agent, Datagram};
 
 /// A manager that has missed this many is taken to be gone, so that the fabric can fall idle. Its
 /// successor begins with a sweep, and needs no trap.
-const ATTEMPTS: u8 = 16;
-/// The least wait between attempts, however small the subnet's timeout.
-const LEAST_INTERVAL: Timeout = Timeout::new(14);
+const ATTEMPTS: u8 = 20;
+/// The wait between attempts doubles from 17 ms to 4 s, but is at least the subnet's timeout.
+const INTERVALS: RangeInclusive<u8> = 12..=20;
 
 #[derive(Debug, Default)]
 pub(super) struct Traps {
@@ -25,7 +27,7 @@ struct Trap {
     notice: Notice,
     transaction: TransactionId,
     due: Instant,
-    attempts_left: u8,
+    attempts: u8,
 }
 
 impl Traps {
@@ -57,7 +59,7 @@ impl Agent {
             notice,
             transaction: TransactionId(traps.raised.into()),
             due: Instant::ZERO,
-            attempts_left: ATTEMPTS,
+            attempts: 0,
         });
     }
 
@@ -81,9 +83,10 @@ impl Agent {
         };
 
         let port = trap.port;
-        trap.due = now + info.timing.subnet_timeout().max(LEAST_INTERVAL).duration();
-        trap.attempts_left -= 1;
-        if trap.attempts_left == 0 {
+        let interval = Timeout::new((INTERVALS.start() + trap.attempts).min(*INTERVALS.end()));
+        trap.due = now + interval.max(info.timing.subnet_timeout()).duration();
+        trap.attempts += 1;
+        if trap.attempts == ATTEMPTS {
             self.traps.pending.remove(slot);
         }
         Some((port, datagram))
