@@ -22,9 +22,4 @@ impl Clock {
             Self::Wall { then, since } => then + since.elapsed(),
         }
     }
-
-    #[inline]
-    pub(super) fn is_virtual(self) -> bool {
-        matches!(self, Self::Virtual)
-    }
 }

@@ -1,6 +1,7 @@
 //! Nodes, the links between them, and the scheduler that runs both.
 
 mod agenda;
+mod builder;
 mod clock;
 mod error;
 mod fault;
@@ -8,6 +9,7 @@ mod links;
 mod network;
 mod node;
 mod nodes;
+mod options;
 mod packet;
 mod place;
 mod shared;
@@ -17,9 +19,11 @@ mod watch;
 
 use tavor_ib::Instant;
 
+pub use builder::Builder;
 pub use error::FabricError;
 pub use fault::{Fault, FaultId, FaultPlan};
 pub use node::{Context, Endpoint, Node, NodeId};
+pub use options::FabricOptions;
 pub use packet::Packet;
 pub use place::Place;
 pub use shared::{Background, FabricGuard, SharedFabric};
@@ -35,6 +39,8 @@ pub struct Fabric {
     agenda: agenda::Agenda,
     clock: clock::Clock,
     places: Vec<Place>,
+    /// The switch on which the built-in subnet manager runs.
+    manager: Option<NodeId>,
     watch: Option<Box<watch::Watch>>,
     timeline: fault::Timeline,
 }
@@ -48,6 +54,7 @@ impl Fabric {
             agenda: agenda::Agenda::default(),
             clock: clock::Clock::Virtual,
             places: Vec::new(),
+            manager: None,
             watch: None,
             timeline: fault::Timeline::default(),
         }

@@ -7,7 +7,7 @@ use tavor_ib::{Instant, PortNumber};
 
 use super::Packet;
 use super::network::{LinkRequest, Network};
-use crate::agent::Agent;
+use crate::agent::{Agent, Event};
 
 /// A node of one fabric. A node that replaces another keeps its id.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -143,6 +143,16 @@ impl Context<'_> {
         self.network
             .requests
             .push_back((self.node.port(port), LinkRequest::Enable(enabled)));
+    }
+
+    /// Does what a node's agent asks of its links, if the event asks anything.
+    pub fn obey(&mut self, event: Event) {
+        match event {
+            Event::Retrain(port) => self.retrain(port),
+            Event::Disable(port) => self.set_enabled(port, false),
+            Event::Enable(port) => self.set_enabled(port, true),
+            Event::StateChanged { .. } => {}
+        }
     }
 }
 

@@ -56,7 +56,7 @@ impl SharedFabric {
     /// Lets `span` pass while the fabric runs. On the wall clock it is unlocked between steps.
     pub fn delay(&self, span: Duration) {
         let mut fabric = self.lock();
-        if fabric.clock.is_virtual() {
+        if fabric.has_virtual_time() {
             return fabric.run_for(span);
         }
         let end = fabric.now() + span;
@@ -84,7 +84,6 @@ impl SharedFabric {
     }
 
     fn run(&self, stop: &AtomicBool) {
-        let waker = Waker::from(Arc::new(Unpark(thread::current())));
         while !stop.load(Relaxed) {
             let mut fabric = self.lock();
             if fabric.step() {
@@ -94,8 +93,7 @@ impl SharedFabric {
                 }
             } else {
                 let timeout = fabric.timeout();
-                fabric.unlock_until_changed(&waker);
-                timeout.map_or_else(thread::park, thread::park_timeout);
+                fabric.sleep(timeout.unwrap_or(Duration::MAX));
             }
         }
     }
@@ -112,7 +110,11 @@ impl Shared {
     }
 }
 
-/// Wakes the background thread.
+thread_local! {
+    static UNPARK: Waker = Arc::new(Unpark(thread::current())).into();
+}
+
+/// Wakes a thread from [`FabricGuard::sleep`].
 struct Unpark(Thread);
 
 impl Wake for Unpark {
@@ -153,6 +155,12 @@ impl FabricGuard<'_> {
             sleepers.push(waker.clone());
         }
         self.wakes = false;
+    }
+
+    /// Unlocks the fabric and sleeps until another thread has held it, for at most `timeout`.
+    pub fn sleep(self, timeout: Duration) {
+        UNPARK.with(|waker| self.unlock_until_changed(waker));
+        thread::park_timeout(timeout);
     }
 }
 

@@ -37,7 +37,7 @@ impl Fabric {
             longest_burst = longest_burst.max(self.run_ready());
         }
 
-        if busy && self.clock.is_virtual() {
+        if busy && self.has_virtual_time() {
             let nanos = self
                 .network
                 .now
@@ -120,6 +120,12 @@ impl Fabric {
             then: self.now(),
             since: std::time::Instant::now(),
         };
+    }
+
+    /// Whether time moves only as the fabric is stepped.
+    #[inline]
+    pub fn has_virtual_time(&self) -> bool {
+        matches!(self.clock, Clock::Virtual)
     }
 
     fn deadline_of(&self, id: NodeId) -> Option<Instant> {

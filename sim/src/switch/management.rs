@@ -5,7 +5,7 @@ use tavor_ib::mad::{self, Class, Mad, Method, Status};
 use tavor_ib::{Instant, Lid, PortNumber};
 
 use super::{OWN_PORT, Switch};
-use crate::agent::{Datagram, Event, Port};
+use crate::agent::{Datagram, Port};
 use crate::fabric::{Context, Packet};
 
 /// How many MADs the resident may send in one step. Those for this switch take no room on a link.
@@ -161,12 +161,7 @@ impl Switch {
     /// Acts on what the agents have asked of the links, and notes when they next need to run.
     pub(super) fn settle(&mut self, cx: &mut Context<'_>) {
         while let Some(event) = self.agent.next_event() {
-            match event {
-                Event::Retrain(port) => cx.retrain(port),
-                Event::Disable(port) => cx.set_enabled(port, false),
-                Event::Enable(port) => cx.set_enabled(port, true),
-                Event::StateChanged { .. } => {}
-            }
+            cx.obey(event);
         }
         let resident = self
             .resident
