@@ -71,11 +71,13 @@ pub(super) fn parse(line: &str) -> Result<Line<'_>, String> {
         }
         _ if is_alias => return Err("ibsim's aliases are not supported; name the node".into()),
         // Passing over a misspelt node would give its cables to the node before it.
-        _ if !word.is_empty() && !text.digits().is_empty() && text.eat('"') => {
+        _ if !text.digits().is_empty() && !word.is_empty() && text.eat('"') => {
             return Err(format!(
                 "`{word}` is not a kind of node; write Switch, Ca, Hca or Rt"
             ));
         }
+        // Nor may a cable that has lost its first bracket go missing in silence.
+        _ if word.is_empty() && text.eat(']') => return Err(CABLE_FORM.into()),
         _ => return Ok(Line::Nothing),
     };
     setting(key, &word, text)
