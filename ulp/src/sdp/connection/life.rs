@@ -1,0 +1,329 @@
+//! A connection's resources, its timers, and the ways in which it ends.
+
+use core::mem;
+
+use tavor_ib::verbs::{Control, QpConfig, RemoteMemory, Service};
+use tavor_ib::{Duration, Instant, Qpn, RemoteKey};
+
+use super::write::Closing;
+use super::{Owner, Phase, SocketState, Work};
+use crate::Context;
+use crate::cm::Peer;
+use crate::sdp::credit::{Class, Credits};
+use crate::sdp::wire::{Extension, Flags, Greeting, Kind};
+use crate::sdp::{Config, Error, ZeroCopy};
+
+/// How long an advert may stand idle before its bytes are sent the plain way.
+const ADVERT_PATIENCE: Duration = Duration::from_millis(100);
+
+/// How long a failed queue pair may take to flush, or AbortConn to arrive.
+const LAST_WORDS: Duration = Duration::from_secs(10);
+
+/// The first pause before asking a busy listener again. It doubles, up to 32 times this.
+const PAUSE: Duration = Duration::from_millis(32);
+
+/// What the deadlines are counted from. Only a poll knows the time, so other calls leave marks.
+pub(super) struct Clock {
+    /// When a message last moved; while connecting, when that began.
+    active: Instant,
+    probed: Instant,
+    /// When the pause before another request, or the wait on an advert, is over.
+    alarm: Option<Instant>,
+    /// Whether a deadline may have come closer, and whether the wait on an advert begins anew.
+    stale: bool,
+    advert: bool,
+    pauses: u8,
+    pub(super) probing: bool,
+}
+
+impl Clock {
+    pub(super) const fn new() -> Self {
+        Self {
+            active: Instant::ZERO,
+            probed: Instant::ZERO,
+            alarm: None,
+            stale: true,
+            advert: false,
+            pauses: 0,
+            probing: false,
+        }
+    }
+}
+
+impl<D: Control> SocketState<D> {
+    /// Makes the buffers and the queue pair. After a failure, [`Self::dismantle`] frees either.
+    pub(crate) fn equip(
+        &mut self,
+        device: &mut D,
+        config: &Config,
+        cq: D::Cq,
+    ) -> Result<(D::Qp, Qpn), Error> {
+        if self.pool.is_none() {
+            let count = usize::from(config.receive_buffers) + usize::from(config.send_buffers) + 1;
+            self.pool = Some(device.create_pool(config.buffer_size.into(), count)?);
+        }
+        let (qp, qpn) = device.create_qp(&QpConfig::new(Service::Rc, cq, config.capacity()))?;
+        self.qp = Some(qp);
+        self.credits = Credits::new(config.receive_buffers.into());
+        self.outgoing.limit = config.send_buffers;
+        self.sink.buffer_size = config.buffer_size;
+        Ok((qp, qpn))
+    }
+
+    /// Posts the buffers that our greeting promises.
+    pub(crate) fn await_greeting(&mut self, device: &mut D) -> Result<(), Error> {
+        self.post_receives(device, self.credits.granted())?;
+        self.phase = Phase::Greeting;
+        Ok(())
+    }
+
+    /// Takes the peer's greeting, and what the managers agreed on.
+    pub(crate) fn greet(&mut self, greeting: Greeting, peer: &Peer<'_>) {
+        self.credits.greet(greeting.buffers);
+        self.outgoing.message_size = greeting.buffer_size.min(self.sink.buffer_size.into()) as u16;
+        self.sink.can_read = peer.initiator_depth > 0;
+        self.sink.expects_loans |= self.options.zero_copy != ZeroCopy::Off;
+        self.source.readable = peer.responder_resources > 0;
+    }
+
+    pub(crate) fn establish(&mut self) {
+        self.phase = Phase::Open;
+        self.retime();
+    }
+
+    /// Gives this attempt to connect up, and makes another after a pause that grows each time.
+    pub(crate) fn pause(&mut self, cx: &mut Context<'_, '_, D>) {
+        self.dismantle(cx);
+        let pause = PAUSE.saturating_mul(1 << self.clock.pauses.min(5));
+        self.clock.pauses = self.clock.pauses.saturating_add(1);
+        self.clock.alarm = Some(cx.now + pause);
+        self.phase = Phase::Pausing;
+        self.retime();
+    }
+
+    /// Has the next poll work out the deadline again.
+    pub(crate) fn retime(&mut self) {
+        self.clock.stale = true;
+        self.wants_poll = true;
+    }
+
+    pub(super) fn time_advert(&mut self) {
+        self.clock.advert = true;
+        self.retime();
+    }
+
+    #[inline]
+    pub(crate) fn is_closed_both_ways(&self) -> bool {
+        self.incoming.closed && self.outgoing.is_closed()
+    }
+
+    /// Acts on whatever has happened, and says whether [`Self::deadline`] may have come closer.
+    #[inline]
+    pub(crate) fn advance(&mut self, device: &mut D, now: Instant) -> bool {
+        self.transmit(device);
+        let over = match self.phase {
+            // The end that closed first disconnects, once the peer has everything.
+            Phase::Open => {
+                self.incoming.closed
+                    && self.outgoing.closing == Closing::First
+                    && self.outgoing.in_flight == 0
+            }
+            Phase::Aborting => self.outgoing.in_flight == 0,
+            Phase::Draining => self.outstanding == 0,
+            _ => false,
+        };
+        if over {
+            self.phase = Phase::Ending;
+        }
+        if !self.is_connecting() || self.local.is_none() {
+            self.clock.active = now;
+        }
+        self.wants_poll = false;
+        if mem::take(&mut self.clock.advert) {
+            self.clock.alarm = Some(now + ADVERT_PATIENCE);
+        }
+        // Lingering begins with whichever completion is the last.
+        mem::take(&mut self.clock.stale) || self.outgoing.is_closed()
+    }
+
+    /// Whether an offer waits to see if the user reads or lends a buffer.
+    #[inline]
+    pub(crate) fn awaits_reader(&self) -> bool {
+        self.sink.has_offer()
+    }
+
+    /// When it gives up, if nothing happens.
+    fn expiry(&self) -> Option<Instant> {
+        let after = |span| self.clock.active + span;
+        match self.phase {
+            Phase::Open => {
+                let unwanted = self.owner == Owner::Nobody || self.incoming.closed;
+                let lingers = unwanted && self.outgoing.is_closed() && self.outgoing.in_flight == 0;
+                let linger = lingers.then_some(self.options.linger);
+                Instant::earliest(linger.map(after), self.options.idle_timeout.map(after))
+            }
+            Phase::Aborting | Phase::Draining => Some(after(LAST_WORDS)),
+            Phase::Ending | Phase::Ended => None,
+            _ => Some(after(self.options.connect_timeout)),
+        }
+    }
+
+    fn next_probe(&self) -> Option<Instant> {
+        let interval = self.options.keepalive.filter(|_| self.phase == Phase::Open);
+        Some(self.clock.active.max(self.clock.probed) + interval?)
+    }
+
+    /// When to call [`Self::expire`]. Traffic puts deadlines off without telling anybody, so that
+    /// a message never touches the timers; the call then finds nothing to do.
+    pub(crate) fn deadline(&self) -> Option<Instant> {
+        let chore = Instant::earliest(self.clock.alarm, self.next_probe());
+        Instant::earliest(chore, self.expiry())
+    }
+
+    pub(crate) fn expire(&mut self, device: &mut D, now: Instant) {
+        let due = |deadline: Option<Instant>| deadline.is_some_and(|deadline| deadline <= now);
+        if due(self.expiry()) {
+            self.wants_poll = true;
+            match self.phase {
+                Phase::Open if self.is_closed_both_ways() && self.outgoing.in_flight == 0 => {
+                    self.phase = Phase::Ending;
+                }
+                Phase::Resolving => self.fail(Error::Unreachable),
+                Phase::Draining if self.is_closed_both_ways() => self.phase = Phase::Ending,
+                _ => self.fail(Error::TimedOut),
+            }
+        }
+        if self.clock.alarm.take_if(|alarm| *alarm <= now).is_some() {
+            if self.phase == Phase::Pausing {
+                self.phase = Phase::Starting;
+                self.wants_poll = true;
+            }
+            self.cancel_source_advert();
+            self.sink.decline();
+            self.transmit(device);
+        }
+        if due(self.next_probe()) {
+            self.clock.probed = now;
+            self.probe(device);
+        }
+    }
+
+    /// Sends an empty RDMA write, which the peer's adapter acknowledges and its host never sees.
+    fn probe(&mut self, device: &mut D) {
+        let Some(qp) = self.qp.filter(|_| !self.clock.probing) else {
+            return;
+        };
+        let nowhere = RemoteMemory {
+            address: 0,
+            key: RemoteKey(0),
+        };
+        match device.write(qp, None, nowhere, Work::Probe.tag(self.key)) {
+            Ok(()) => {
+                self.outstanding += 1;
+                self.clock.probing = true;
+            }
+            Err(refused) => self.fail(refused.error.into()),
+        }
+    }
+
+    /// Ends the connection without another message.
+    pub(crate) fn fail(&mut self, error: Error) {
+        if self.phase != Phase::Ended {
+            self.error.get_or_insert(error);
+            self.phase = Phase::Ending;
+            self.wants_poll = true;
+        }
+    }
+
+    /// Ends the connection, in a way that the peer cannot take for a proper close.
+    pub(crate) fn abort(&mut self, device: &mut D, error: Error) {
+        // After our DisConn, a bare disconnect is just what a proper close ends with.
+        let must_tell = self.phase == Phase::Open && self.outgoing.is_closed();
+        let told = must_tell
+            && self.can_send(Class::Closing)
+            && (self.send_control(device, Kind::AbortConn, Flags::new(), Extension::new(0)))
+                .is_ok();
+        if self.phase != Phase::Aborting {
+            self.fail(error);
+        }
+        if told {
+            self.phase = Phase::Aborting;
+            self.retime();
+        }
+    }
+
+    /// Ends the connection once its failed queue pair has returned every request.
+    pub(crate) fn drain(&mut self, cause: Option<Error>) {
+        match self.phase {
+            Phase::Open | Phase::Draining => {
+                self.error = self.error.or(cause);
+                self.phase = Phase::Draining;
+                self.retime();
+            }
+            Phase::Aborting => self.phase = Phase::Ending,
+            // The manager knows why a greeting failed, and will say.
+            _ => {}
+        }
+    }
+
+    /// Disconnects and destroys the queue pair, which closes every way into lent buffers.
+    fn dismantle(&mut self, cx: &mut Context<'_, '_, D>) {
+        if let Some(connection) = self.cm.take() {
+            cx.release(connection);
+        }
+        let device = &mut *cx.device;
+        let destroyed = self.qp.take().map_or(Ok(()), |qp| {
+            device.destroy_qp(qp, |buffer, tag| self.reclaim(Work::of(tag), buffer, false))
+        });
+        self.outstanding = 0;
+        let withdrawn = self.source.withdraw(device).and(self.sink.withdraw(device));
+        if let Err(error) = withdrawn.and(destroyed.map_err(Error::Device)) {
+            self.error.get_or_insert(error);
+        }
+    }
+
+    /// Takes a connection that is ending to its end.
+    pub(crate) fn end(&mut self, cx: &mut Context<'_, '_, D>) {
+        self.dismantle(cx);
+        if !self.is_closed_both_ways() {
+            self.error.get_or_insert(Error::Reset);
+        }
+        if let Some(error) = self.error {
+            log!(debug, "SDP connection to {} ended: {}", self.remote, error);
+        }
+        while let Some(draft) =
+            (self.outgoing.sealed.pop_front()).or_else(|| self.outgoing.open.take())
+        {
+            self.return_send_buffer(draft.buffer);
+        }
+        self.phase = Phase::Ended;
+    }
+
+    /// Whether the socket holds a buffer of the user's.
+    pub(crate) fn has_loan(&self) -> bool {
+        self.source.loan().is_some() || self.sink.is_ready().is_some()
+    }
+
+    /// Gives the socket up. What was written is still delivered, unless something was not read.
+    pub(crate) fn close(&mut self, device: &mut D) {
+        self.owner = Owner::Nobody;
+        self.retime();
+        if self.is_connecting() || self.incoming.unread > 0 || self.sink.has_offer() {
+            self.abort(device, Error::Aborted);
+        } else {
+            // Nobody is left to hear of an error.
+            let _ = self.shutdown(device);
+        }
+    }
+
+    /// Frees the buffers of a connection that has ended.
+    pub(crate) fn free_buffers(&mut self, device: &mut D) {
+        while let Some(buffer) = self.incoming.pop() {
+            self.put_buffer(buffer);
+        }
+        if let Some(pool) = self.pool.take() {
+            // The device refuses only while it may still hold a buffer, so the pool must leak.
+            let _ = device.destroy_pool(pool);
+        }
+    }
+}

@@ -1,0 +1,202 @@
+//! One connection: its state, and everything that needs only its queue pair.
+//!
+//! Of each direction's two ends the *source* sends and the *sink* receives. `write` and `read` copy
+//! bytes through the connection's own buffers, `source` and `sink` move lent buffers by RDMA,
+//! `transmit` posts what credit allows, `complete` takes completions and `life` opens, times and
+//! ends it all.
+
+mod complete;
+mod life;
+mod loan;
+mod read;
+mod sink;
+mod source;
+mod transmit;
+mod write;
+
+use core::fmt;
+use core::net::SocketAddr;
+
+use tavor_ib::verbs::{Control, Pool, Tag};
+
+pub use loan::Returned;
+pub use read::Urgent;
+
+use super::credit::Credits;
+use super::{Error, Options};
+use crate::cm;
+use crate::tools::{Key, WakerSlot};
+
+/// How far a connection has come.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Phase {
+    /// It waits its turn to look for the peer and send a request.
+    Starting,
+    /// The peer's address is being resolved.
+    Resolving,
+    /// The peer was busy; the request is repeated after a pause.
+    Pausing,
+    /// The peer's request waits its turn to be accepted.
+    Requested,
+    /// Our request or reply is out.
+    Greeting,
+    Open,
+    /// AbortConn is on its way, and must arrive before the disconnect request.
+    Aborting,
+    /// The queue pair is flushing. What it received before still counts.
+    Draining,
+    /// It waits its turn to destroy the queue pair.
+    Ending,
+    /// Only unread bytes are left.
+    Ended,
+}
+
+/// Who answers for a connection.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Owner {
+    Listener(Key),
+    User,
+    /// It has been closed, and finishes by itself.
+    Nobody,
+}
+
+/// What a work request is for. It is the top of the tag, above the connection's key.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Work {
+    Receive,
+    /// A message that is part of the stream, so that a flush waits for it.
+    Stream,
+    Control,
+    Read,
+    Write,
+    Probe,
+}
+
+impl Work {
+    #[inline]
+    fn of(tag: Tag) -> Self {
+        match tag.0 >> 48 {
+            0 => Self::Receive,
+            1 => Self::Stream,
+            2 => Self::Control,
+            3 => Self::Read,
+            4 => Self::Write,
+            _ => Self::Probe,
+        }
+    }
+
+    #[inline]
+    fn tag(self, key: Key) -> Tag {
+        Tag((self as u64) << 48 | key.to_bits())
+    }
+}
+
+/// The state of one socket. It is public only so that its storage can be named.
+pub struct SocketState<D: Control> {
+    key: Key,
+    pub(super) phase: Phase,
+    pub(super) owner: Owner,
+    /// The first thing that went wrong.
+    pub(super) error: Option<Error>,
+    /// Whether a call has left work for the next poll.
+    pub(super) wants_poll: bool,
+    qp: Option<D::Qp>,
+    pool: Option<D::Pool>,
+    /// Work requests of every kind that have not completed.
+    outstanding: u8,
+    credits: Credits,
+    outgoing: write::Outgoing<D::Buffer>,
+    incoming: read::Incoming<D::Buffer>,
+    notices: transmit::Notices,
+    source: source::Source<D>,
+    sink: sink::Sink<D>,
+    clock: life::Clock,
+    pub(super) options: Options,
+    pub(super) cm: Option<cm::Connection>,
+    pub(super) local: Option<SocketAddr>,
+    pub(super) remote: SocketAddr,
+    pub(super) reader: WakerSlot,
+    pub(super) writer: WakerSlot,
+}
+
+impl<D: Control> SocketState<D> {
+    pub(super) fn new(key: Key, owner: Owner, remote: SocketAddr, options: Options) -> Self {
+        Self {
+            key,
+            phase: Phase::Starting,
+            owner,
+            error: None,
+            wants_poll: false,
+            qp: None,
+            pool: None,
+            outstanding: 0,
+            credits: Credits::default(),
+            outgoing: write::Outgoing::new(),
+            incoming: read::Incoming::new(),
+            notices: transmit::Notices::new(),
+            source: source::Source::new(),
+            sink: sink::Sink::new(),
+            clock: life::Clock::new(),
+            options,
+            cm: None,
+            local: None,
+            remote,
+            reader: WakerSlot::new(),
+            writer: WakerSlot::new(),
+        }
+    }
+
+    /// Whether it has not yet been open, and has not failed.
+    #[inline]
+    pub(super) fn is_connecting(&self) -> bool {
+        use Phase::*;
+        matches!(
+            self.phase,
+            Starting | Resolving | Pausing | Requested | Greeting
+        )
+    }
+
+    /// What a call that can do nothing reports. The cause is held back until it is final, and
+    /// until what was received before it has been seen.
+    #[inline]
+    fn obstacle(&self) -> Error {
+        match self.phase {
+            Phase::Aborting | Phase::Ended => self.error.unwrap_or(Error::WouldBlock),
+            _ => Error::WouldBlock,
+        }
+    }
+
+    #[inline]
+    fn take_buffer(&mut self) -> Option<D::Buffer> {
+        self.pool.as_mut()?.take()
+    }
+
+    #[inline]
+    fn put_buffer(&mut self, buffer: D::Buffer) {
+        if let Some(pool) = &mut self.pool {
+            // Only a faulty device hands back a stranger's buffer, and leaking that is safe.
+            let _ = pool.put(buffer);
+        }
+    }
+}
+
+impl<D: Control> fmt::Debug for SocketState<D> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("SocketState")
+            .field("phase", &self.phase)
+            .field("remote", &self.remote)
+            .field("error", &self.error)
+            .field("credits", &self.credits)
+            .finish_non_exhaustive()
+    }
+}
+
+/// Copies as much as fits, and says how much.
+#[inline]
+fn copy(to: &mut [u8], from: &[u8]) -> usize {
+    let length = to.len().min(from.len());
+    if let (Some(to), Some(from)) = (to.get_mut(..length), from.get(..length)) {
+        to.copy_from_slice(from);
+    }
+    length
+}
