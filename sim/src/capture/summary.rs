@@ -3,7 +3,10 @@
 use std::fmt::{self, Display, Formatter};
 
 use tavor_ib::Qpn;
-use tavor_ib::mad::{self, Class, Mad, Method, Status};
+use tavor_ib::mad::{
+    self, Attribute, AttributeId, Class, ClassPortInfo, Mad, Method, Notice, Status,
+};
+use tavor_ib::mad::{admin::*, cm::*, performance::*, subnet::*};
 use tavor_ib::packet::{Headers, Syndrome};
 use tavor_ib::verbs::Service;
 
@@ -112,7 +115,7 @@ fn describe_mad(f: &mut Formatter<'_>, header: &mad::Header) -> fmt::Result {
         &header.method,
         " ",
     )?;
-    let name = name_in(attributes, attribute.0).or(name_in(COMMON, attribute.0));
+    let name = name_in(attributes, attribute).or(name_in(COMMON, attribute));
     word(name, "attribute", &attribute, ", ")?;
     write!(f, "transaction {}", header.transaction.get())?;
 
@@ -149,39 +152,27 @@ const METHODS: &[(Method, &str)] = &[
     (Method::DELETE_RESPONSE, "DeleteResp"),
 ];
 
-/// Lists attribute layouts by their ids and their types' names.
+/// Lists the ids of attribute layouts, each with its type's name or the one given.
 macro_rules! attributes {
-    ($module:ident: $($name:ident),*) => {
-        &[$((<mad::$module::$name as mad::Attribute>::ID.0, stringify!($name))),*]
+    ($($layout:ident $(as $name:literal)?),*) => {
+        &[$(($layout::ID, [$($name,)? stringify!($layout)][0])),*]
     };
 }
 
-type Names = &'static [(u16, &'static str)];
+type Names = &'static [(AttributeId, &'static str)];
 
-const COMMON: Names = &[
-    (
-        <mad::ClassPortInfo as mad::Attribute>::ID.0,
-        "ClassPortInfo",
-    ),
-    (<mad::Notice as mad::Attribute>::ID.0, "Notice"),
-];
-const SUBNET: Names = attributes!(subnet: NodeDescription, NodeInfo, SwitchInfo, GuidInfo, PortInfo,
-    PKeyTable, SlToVlTable, VlArbitrationTable, LinearForwardingTable, MulticastForwardingTable,
-    SmInfo);
-const ADMINISTRATION: Names = attributes!(admin: InformInfo, NodeRecord, PortInfoRecord,
-    SwitchInfoRecord, ForwardingRecord, SmInfoRecord, LinkRecord, GuidInfoRecord, ServiceRecord,
-    PKeyTableRecord, PathRecord, McMemberRecord);
-const PERFORMANCE: Names = attributes!(performance: PortCounters, PortCountersExtended);
-const CONNECTION: Names = &[
-    (0x10, "REQ"),
-    (0x11, "MRA"),
-    (0x12, "REJ"),
-    (0x13, "REP"),
-    (0x14, "RTU"),
-    (0x15, "DREQ"),
-    (0x16, "DREP"),
-    (0x17, "SIDR_REQ"),
-    (0x18, "SIDR_REP"),
-    (0x19, "LAP"),
-    (0x1a, "APR"),
-];
+const COMMON: Names = attributes! { ClassPortInfo, Notice };
+const SUBNET: Names = attributes! {
+    NodeDescription, NodeInfo, SwitchInfo, GuidInfo, PortInfo, PKeyTable, SlToVlTable,
+    VlArbitrationTable, LinearForwardingTable, MulticastForwardingTable, SmInfo
+};
+const ADMINISTRATION: Names = attributes! {
+    InformInfo, NodeRecord, PortInfoRecord, SwitchInfoRecord, ForwardingRecord, SmInfoRecord,
+    LinkRecord, GuidInfoRecord, ServiceRecord, PKeyTableRecord, PathRecord, McMemberRecord
+};
+const PERFORMANCE: Names = attributes! { PortCounters, PortCountersExtended };
+const CONNECTION: Names = attributes! {
+    Request as "REQ", Receipt as "MRA", Reject as "REJ", Reply as "REP", ReadyToUse as "RTU",
+    DisconnectRequest as "DREQ", DisconnectReply as "DREP", ServiceRequest as "SIDR_REQ",
+    ServiceReply as "SIDR_REP", LoadAlternatePath as "LAP", AlternatePathReply as "APR"
+};

@@ -12,6 +12,9 @@ use crate::manager::{Config, Manager, Partition};
 use crate::switch::Switch;
 use crate::topology::{Device, Topology};
 
+/// An adapter's table holds 64 keys, one of them the default partition's.
+pub(super) const MAX_PARTITIONS: usize = 63;
+
 /// The choices for a new fabric. Unless told otherwise, it has one switch, places for eight
 /// adapters, the built-in subnet manager, seed 0, and no loss.
 #[derive(Clone, Debug)]
@@ -145,6 +148,9 @@ impl Builder {
     }
 
     fn configure_manager(&self) -> Result<Option<Config>, FabricError> {
+        if self.partitions.len() > MAX_PARTITIONS {
+            return Err(FabricError::TooManyPartitions);
+        }
         let mut config = self.manager.clone();
         for &key in &self.partitions {
             let config = config.as_mut().ok_or(FabricError::UnmanagedPartition)?;

@@ -3,6 +3,7 @@
 use tavor_ib::{PKey, PortNumber};
 
 use super::NodeId;
+use super::builder::MAX_PARTITIONS;
 use crate::topology::{ReadError, Topology};
 
 /// A request that the fabric refused. It is unchanged.
@@ -45,6 +46,9 @@ pub enum FabricError {
     /// Partitions were asked for, but not the manager that would make them.
     #[error("partitions need the built-in subnet manager; configure them in your own instead")]
     UnmanagedPartition,
+    /// More partitions were asked for than a port's table holds.
+    #[error("a port can be in at most {MAX_PARTITIONS} partitions besides the default one")]
+    TooManyPartitions,
     /// The key's low 15 bits are 0.
     #[error("{0} names no partition")]
     Partition(PKey),

@@ -1,4 +1,25 @@
 //! Nodes, the links between them, and the scheduler that runs both.
+//!
+//! ```
+//! use tavor_ib::mad::{Attribute, Class, subnet::NodeInfo};
+//! use tavor_ib::{Duration, PortNumber, PortState};
+//! use tavor_sim::agent::{BareAdapter, Identity};
+//! use tavor_sim::fabric::{Fabric, Fault};
+//!
+//! let mut fabric = Fabric::builder().places(2).seed(7).build()?;
+//! let host = fabric.attach(None, |place| {
+//!     BareAdapter::new(&Identity::adapter(place.guid, 2, &place.description))
+//! })?;
+//!
+//! // The subnet manager must get over the loss of its first question.
+//! let question = Fault::drop().when(|packet| packet.is_mad(Class::SUBNET_DIRECTED, NodeInfo::ID));
+//! let fault = fabric.inject(question.nth(1));
+//! fabric.run_for(Duration::from_secs(5));
+//!
+//! let port = fabric.agent(host).unwrap().port(PortNumber::ONE).unwrap();
+//! assert_eq!((fabric.hits(fault), port.state()), (1, PortState::Active));
+//! # Ok::<(), tavor_sim::fabric::FabricError>(())
+//! ```
 
 mod agenda;
 mod builder;
@@ -31,8 +52,8 @@ pub use tap::Sighting;
 
 /// A simulated subnet.
 ///
-/// Nothing happens until it is stepped. Time is virtual unless [`Fabric::use_wall_clock`] says
-/// otherwise, and then the same seed and the same calls give the same run.
+/// Nothing happens until it is stepped. Time is virtual, so the same seed and the same calls give
+/// the same run, unless it is put on the wall clock with [`Fabric::use_wall_clock`].
 pub struct Fabric {
     slots: Vec<nodes::Slot>,
     network: network::Network,

@@ -49,7 +49,6 @@ impl Fabric {
         let ends = (1..=sockets).map(|port| id.port(PortNumber(port)));
         ends.clone().for_each(|end| self.set_up(end, false));
         self.network.requests.retain(|(end, _)| end.node != id);
-        self.network.sent.retain(|flight| flight.to.node != id);
 
         let ports = &mut self.network.ports[id.index()];
         ports.resize(sockets.into(), Port::default());

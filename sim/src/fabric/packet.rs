@@ -20,7 +20,6 @@ struct Buffer {
 }
 
 thread_local! {
-    #[expect(clippy::vec_box, reason = "buffers move in and out by pointer")]
     static POOL: RefCell<Vec<Box<Buffer>>> = const { RefCell::new(Vec::new()) };
 }
 

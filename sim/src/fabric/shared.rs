@@ -147,9 +147,13 @@ impl DerefMut for FabricGuard<'_> {
 }
 
 impl FabricGuard<'_> {
-    /// Unlocks the fabric for a stepper that is about to sleep. `waker` is woken once, when anyone
-    /// else has next held the lock, since they may have queued work or set a timer.
+    /// Unlocks the fabric for a thread that is about to sleep. `waker` is woken once, when anyone
+    /// else has next held the lock, since they may have queued work or set a timer. Other
+    /// sleepers are woken only if this thread leaves work behind.
     pub fn unlock_until_changed(mut self, waker: &Waker) {
+        if self.has_work() {
+            self.wake_sleepers();
+        }
         let sleepers = &mut self.state.sleepers;
         if !sleepers.iter().any(|sleeper| sleeper.will_wake(waker)) {
             sleepers.push(waker.clone());
@@ -162,15 +166,18 @@ impl FabricGuard<'_> {
         UNPARK.with(|waker| self.unlock_until_changed(waker));
         thread::park_timeout(timeout);
     }
+
+    #[cold]
+    fn wake_sleepers(&mut self) {
+        self.state.sleepers.drain(..).for_each(Waker::wake);
+    }
 }
 
 impl Drop for FabricGuard<'_> {
     #[inline]
     fn drop(&mut self) {
-        while self.wakes
-            && let Some(sleeper) = self.state.sleepers.pop()
-        {
-            sleeper.wake();
+        if self.wakes && !self.state.sleepers.is_empty() {
+            self.wake_sleepers();
         }
     }
 }

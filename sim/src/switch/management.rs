@@ -120,9 +120,10 @@ impl Switch {
             let asks = matches!(header.method, Method::GET | Method::SET);
             let is_residents = header.class == Class::ADMINISTRATION && resident.is_some();
             if !asks || header.class.is_subnet() || is_residents {
-                return resident
-                    .iter_mut()
-                    .for_each(|r| r.receive(now, datagram.clone()));
+                if let Some(resident) = resident {
+                    resident.receive(now, datagram);
+                }
+                return;
             }
             // Silence would cost the requester all its timeouts.
             Mad::of_mut(&mut datagram.mad)

@@ -148,6 +148,10 @@ fn options_that_cannot_work_are_refused_and_harm_no_file() {
             format!("--capture {path}/below"),
             "cannot write the capture",
         ),
+        (
+            (1..=64).map(|key| format!("--pkey {key} ")).collect(),
+            "at most 63 partitions",
+        ),
         ("--pkey 0x8000".into(), "names no partition"),
         ("--pkey 0x18001".into(), "too large"),
         (

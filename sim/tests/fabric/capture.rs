@@ -1,10 +1,15 @@
 use std::io::{self, Write};
 
-use tavor_ib::{Duration, Instant};
+use tavor_ib::mad::cm::ReadyToUse;
+use tavor_ib::mad::{Attribute, Class, Header, Mad, Method, TransactionId};
+use tavor_ib::{Duration, Instant, Lid};
+use tavor_sim::agent::Datagram;
 use tavor_sim::capture::{Reader, Writer, crc};
+use tavor_sim::fabric::{Fabric, Packet};
 
 use crate::probe::*;
 use crate::program::{file, tavor_sim};
+use crate::topology::DISCOVERED;
 
 /// Two packets as real adapters sent them: an ACK, and an ARP request with a GRH.
 const ACK: &str = "00020004000700011140ffff0087040800d40a551f000001a80355503081";
@@ -138,6 +143,48 @@ to ff12:401b:ffff::ffff:ffff, 60 bytes
     assert_eq!(
         tavor_sim("decode capture FILE", capture_of(&[ACK, ARP])).output(),
         expected
+    );
+}
+
+#[test]
+fn decode_names_management_datagrams() {
+    let mut fabric = Fabric::builder()
+        .topology(DISCOVERED.parse().unwrap())
+        .build()
+        .unwrap();
+    let capture = file("");
+    fabric.capture(capture.path()).unwrap();
+    fabric.run_for(Duration::from_secs(1));
+    let header = Header::new(
+        Class::CONNECTION,
+        Method::SEND,
+        ReadyToUse::ID,
+        TransactionId(1),
+    );
+    let mad = Mad {
+        header,
+        ..Mad::default()
+    };
+    let datagram = Datagram::general(Lid(1), Lid(2), mad.bytes());
+    let beta = fabric.find("beta HCA-1").unwrap();
+    assert!(fabric.send_from(
+        end(beta),
+        Packet::with_payload(&datagram.headers(), &datagram.mad)
+    ));
+    fabric.run_until_idle();
+    fabric.finish_capture().unwrap();
+
+    let listing = tavor_sim("decode capture FILE", std::fs::read(capture).unwrap()).output();
+    for words in [
+        "ffff > ffff  directed SMP Get NodeInfo, ",
+        "GetResp PortInfo, ",
+        "CM Send RTU, ",
+    ] {
+        assert!(listing.contains(words), "{listing}");
+    }
+    assert!(
+        !listing.contains("status 0x8000"),
+        "the direction bit is no status"
     );
 }
 

@@ -14,6 +14,7 @@ fn ask(fabric: &mut Fabric, id: NodeId, request: impl FnOnce(&mut Context<'_>)) 
 #[test]
 fn a_cut_link_carries_nothing_until_it_is_restored() {
     let (mut fabric, a, b) = pair(0);
+    assert!(fabric.send_from(end(a), numbered(Lid(2), 0)));
     fabric.cut(end(a)).unwrap();
     queue(&mut fabric, a, [1]);
     ask(&mut fabric, a, |cx| cx.retrain(PortNumber::ONE));

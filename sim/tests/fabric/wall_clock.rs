@@ -63,10 +63,18 @@ fn a_sleeper_is_woken_once_and_only_by_another() {
     }
     let count = Arc::new(Count(AtomicUsize::new(0)));
     let waker = Waker::from(count.clone());
-    let fabric = SharedFabric::from(pair(0).0);
+    let (fabric, a, _) = pair(0);
+    let fabric = SharedFabric::from(fabric);
     fabric.lock().unlock_until_changed(&waker);
     assert_eq!(count.0.load(Relaxed), 0);
     drop(fabric.lock());
     drop(fabric.lock());
     assert_eq!(count.0.load(Relaxed), 1);
+
+    // A thread that goes to sleep itself must not leave work unannounced.
+    fabric.lock().unlock_until_changed(&waker);
+    let mut guard = fabric.lock();
+    queue(&mut guard, a, [1]);
+    guard.sleep(Duration::ZERO);
+    assert_eq!(count.0.load(Relaxed), 2);
 }

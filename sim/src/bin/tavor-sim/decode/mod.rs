@@ -29,7 +29,7 @@ enum Subject {
     Eqe(Log),
     /// List a capture's packets and check their CRCs; fails if any is damaged
     Capture {
-        /// A pcap file of ERF records, as --capture and ibdump write
+        /// A pcap file of ERF records, as --capture writes
         pcap: PathBuf,
     },
 }
