@@ -12,7 +12,7 @@ pub use listener::ListenerState;
 
 use super::connection::{Owner, Phase, SocketState};
 use super::{Config, Error, Storage};
-use crate::tools::{Key, Queue, Table};
+use crate::tools::{Key, Queue, Store, Table};
 use crate::{Context, Resolver};
 
 /// How many completions one poll takes from each queue.
@@ -45,6 +45,21 @@ pub(crate) struct Sdp<'s, D: Control> {
 }
 
 impl<'s, D: Control> Sdp<'s, D> {
+    /// The protocol with room for no socket and no listener.
+    pub(crate) fn off() -> Self {
+        Self {
+            sockets: Table::new(Store::Borrowed(&mut [])),
+            listeners: Table::new(Store::Borrowed(&mut [])),
+            config: Config::DEFAULT,
+            cqs: heapless::Vec::new(),
+            busy: Queue::new(),
+            chores: Queue::new(),
+            ready: Queue::new(),
+            behind: false,
+            awaited: None,
+        }
+    }
+
     pub(crate) fn new(
         cx: &mut Context<'_, '_, D>,
         config: Config,
@@ -54,12 +69,7 @@ impl<'s, D: Control> Sdp<'s, D> {
             config: config.fit(&cx.device.limits())?,
             sockets: Table::new(storage.sockets),
             listeners: Table::new(storage.listeners),
-            cqs: heapless::Vec::new(),
-            busy: Queue::new(),
-            chores: Queue::new(),
-            ready: Queue::new(),
-            behind: false,
-            awaited: None,
+            ..Self::off()
         })
     }
 
