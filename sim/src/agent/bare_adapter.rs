@@ -4,7 +4,7 @@ use tavor_ib::mad::subnet::{Hop, NodeKind, Smp};
 use tavor_ib::mad::{Mad, Method, Status};
 use tavor_ib::{Instant, Lid, PortNumber, Qpn};
 
-use super::{Agent, Datagram, Event, Identity};
+use super::{Agent, Datagram, Identity};
 use crate::fabric::{Context, Node, Packet};
 
 /// An adapter that answers subnet and performance management and drops all else. It stands in
@@ -71,12 +71,7 @@ impl BareAdapter {
 
     fn obey_events(&mut self, cx: &mut Context<'_>) {
         while let Some(event) = self.agent.next_event() {
-            match event {
-                Event::Retrain(port) => cx.retrain(port),
-                Event::Disable(port) => cx.set_enabled(port, false),
-                Event::Enable(port) => cx.set_enabled(port, true),
-                Event::StateChanged { .. } => {}
-            }
+            cx.obey(event);
         }
     }
 }

@@ -4,6 +4,8 @@ use std::collections::BTreeMap;
 
 use tavor_ib::{Gid, Guid, Mtu, PKey, QKey, Timeout};
 
+use super::subnet::EndPort;
+
 /// How a subnet is to be run.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Config {
@@ -44,6 +46,18 @@ impl Config {
 
     pub(super) fn partition(&self, key: PKey) -> Option<&Partition> {
         self.partitions.iter().find(|partition| partition.is(key))
+    }
+
+    /// The keys that `end` is to hold. A switch needs only the default one.
+    pub(super) fn keys_of(&self, end: &EndPort) -> impl Iterator<Item = PKey> {
+        let keys = self.partitions.iter().filter_map(|partition| {
+            if end.is_switch() {
+                partition.is(PKey::DEFAULT).then_some(PKey::DEFAULT)
+            } else {
+                partition.key_of(end.guid())
+            }
+        });
+        keys.take(end.pkey_capacity())
     }
 
     pub(super) fn set_partition(&mut self, new: Partition) {
@@ -107,7 +121,7 @@ impl Partition {
     }
 
     /// The key that the adapter port `guid` is to hold.
-    pub(super) fn key_of(&self, guid: Guid) -> Option<PKey> {
+    fn key_of(&self, guid: Guid) -> Option<PKey> {
         match self.members.get(&guid).unwrap_or(&self.others) {
             Membership::Full => Some(self.key.to_full()),
             Membership::Outside if !self.is(PKey::DEFAULT) => None,

@@ -97,6 +97,7 @@ impl Manager {
             switch.unicast.lost();
             switch.multicast.lost();
             switch.info = None;
+            switch.changed = true;
         }
 
         let end = self.subnet.end_mut(at)?;
@@ -121,12 +122,17 @@ impl Manager {
             _ if state < before || state == PortState::Down => self.disconnect(at),
             Peer::Adapter(_) if may_have_bounced => self.disconnect(at),
             Peer::Switch(far) if state != before => {
+                // A reset of the far switch while this port was in Init left no trace here.
+                self.subnet.switch_mut(far.switch)?.end.outdated = true;
+                self.exchanges.wake(far.switch.port(0));
                 self.exchanges.wake(far);
                 self.plan.reroute_all();
             }
             _ => {}
         }
-        self.exchanges.wake(at);
+        if state != before || may_have_bounced {
+            self.exchanges.wake(at);
+        }
         Some(())
     }
 

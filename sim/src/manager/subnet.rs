@@ -87,6 +87,11 @@ impl EndPort {
         }
     }
 
+    /// Hosts name a P_Key by a 7-bit index, so no more of a table is used.
+    pub(super) fn pkey_capacity(&self) -> usize {
+        usize::from(self.node.partition_capacity.get()).min(128)
+    }
+
     pub(super) fn is_active(&self) -> bool {
         self.info
             .is_some_and(|info| info.state() == PortState::Active)

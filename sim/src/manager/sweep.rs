@@ -6,12 +6,9 @@ use tavor_ib::mad::subnet::{
 };
 use tavor_ib::{PKey, PortState};
 
+use super::Manager;
 use super::exchange::{Request, Target};
 use super::subnet::{At, EndPort, Peer, Switch};
-use super::{Manager, Partition};
-
-/// Hosts name a P_Key by a 7-bit index, so no more of a table is used.
-const MOST_PKEYS: usize = 128;
 
 impl Manager {
     pub(super) fn next_request(&self, job: At) -> Option<Request> {
@@ -87,7 +84,7 @@ impl Manager {
         if end.description.is_none() {
             return Some(Request::get::<NodeDescription>(target, 0u8));
         }
-        let capacity = usize::from(end.node.partition_capacity.get()).min(MOST_PKEYS);
+        let capacity = end.pkey_capacity();
         if end.pkeys.len() * PKeyTable::BLOCK < capacity {
             return Some(Request::get::<PKeyTable>(target, end.pkeys.len() as u32));
         }
@@ -98,10 +95,7 @@ impl Manager {
             .take(capacity);
         let mut slots: Vec<_> = slots.collect();
         let mut keys: Vec<PKey> = slots.iter().map(|slot| slot.get()).collect();
-        place_keys(
-            &mut keys,
-            self.config.partitions.iter().filter_map(|p| key_in(p, end)),
-        );
+        place_keys(&mut keys, self.config.keys_of(end));
         slots
             .iter_mut()
             .zip(keys)
@@ -133,19 +127,10 @@ impl Manager {
     }
 }
 
-/// The key that `end` is to hold in `partition`. A switch needs only the default one.
-pub(super) fn key_in(partition: &Partition, end: &EndPort) -> Option<PKey> {
-    if end.is_switch() {
-        partition.is(PKey::DEFAULT).then_some(PKey::DEFAULT)
-    } else {
-        partition.key_of(end.guid())
-    }
-}
-
-/// Makes `table` hold `wanted`, as far as it can, and nothing else. No key moves, since queue
+/// Makes `table` hold `wanted` and nothing else. No key moves, since queue
 /// pairs name keys by their slots.
 fn place_keys(table: &mut [PKey], wanted: impl Iterator<Item = PKey>) {
-    let mut missing: Vec<PKey> = wanted.take(table.len()).collect();
+    let mut missing: Vec<PKey> = wanted.collect();
     for slot in table.iter_mut() {
         let kept = missing
             .iter()

@@ -12,7 +12,7 @@ use super::groups::{Group, sustains};
 use super::paths::limits;
 use super::query::{Pattern, Scale, Table};
 use crate::manager::subnet::{At, EndPort};
-use crate::manager::sweep::key_in;
+
 use crate::manager::{Manager, Partition};
 
 const WIDTHS: &[u16] = &[128, 128, 32, 16, 2, 6, 8, 16, 2, 6, 2, 6, 4, 20, 8, 4];
@@ -206,8 +206,8 @@ impl Manager {
 
     fn is_in(&self, end: &EndPort, partition: PKey) -> bool {
         self.config
-            .partition(partition)
-            .is_some_and(|partition| key_in(partition, end).is_some())
+            .keys_of(end)
+            .any(|key| key.partition() == partition.partition())
     }
 
     fn may_join(&self, end: &EndPort, group: &McMemberRecord) -> bool {

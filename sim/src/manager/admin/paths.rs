@@ -7,7 +7,6 @@ use tavor_ib::{Gid, Lid, PKey};
 use super::query::{Scale, Table};
 use crate::manager::Manager;
 use crate::manager::subnet::EndPort;
-use crate::manager::sweep::key_in;
 
 /// A query over more pairs of ports than this is refused before it is worked through.
 const MOST_PAIRS: usize = 1 << 18;
@@ -87,13 +86,12 @@ impl Manager {
 
     /// The key of a partition in which the two ports may talk: `wanted`, or else the first.
     fn shared_key(&self, from: &EndPort, to: &EndPort, wanted: Option<PKey>) -> Option<PKey> {
-        let partitions = self.config.partitions.iter();
-        let mut candidates =
-            partitions.filter(|partition| wanted.is_none_or(|key| partition.is(key)));
-        candidates.find_map(|partition| {
-            let (own, other) = (key_in(partition, from)?, key_in(partition, to)?);
-            own.admits(other).then_some(wanted.unwrap_or(own))
-        })
+        let mut keys = self.config.keys_of(from);
+        let own = keys.find(|own| {
+            wanted.is_none_or(|key| key.partition() == own.partition())
+                && self.config.keys_of(to).any(|other| own.admits(other))
+        })?;
+        Some(wanted.unwrap_or(own))
     }
 }
 
