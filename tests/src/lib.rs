@@ -1,1 +1,3 @@
 //! What the whole-stack suites share.
+
+pub mod clusters;
