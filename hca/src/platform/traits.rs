@@ -6,27 +6,21 @@ use core::ptr::NonNull;
 use embedded_hal::delay::DelayNs;
 use pci_types::{ConfigRegionAccess, PciAddress};
 
+use super::Bar;
 use super::barrier::{Order, barrier};
 
 /// The unit in which memory is described to the card, whatever the CPU's own page size.
 pub const PAGE_SIZE: usize = 4096;
 
+/// `bytes`, rounded up to whole pages.
+pub(crate) const fn whole_pages(bytes: usize) -> usize {
+    bytes.saturating_add(PAGE_SIZE - 1) & !(PAGE_SIZE - 1)
+}
+
 /// Where the card finds a byte of memory. It is never a pointer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
 pub struct BusAddress(pub u64);
-
-/// One of the card's three windows in PCI memory space.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[cfg_attr(feature = "defmt", derive(defmt::Format))]
-pub enum Bar {
-    /// BAR 0: commands, interrupts and reset.
-    Registers,
-    /// BAR 2: doorbell pages.
-    Doorbells,
-    /// BAR 4: the card's own memory, which some cards hide.
-    Ddr,
-}
 
 /// What an allocation is for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -92,7 +86,7 @@ pub unsafe trait Platform: DelayNs {
 /// # Safety
 ///
 /// Every method must do as it says. A register access takes effect after every earlier access to
-/// memory and before every later one.
+/// memory, and a register load before every later one.
 pub unsafe trait Mapping: Clone {
     /// Makes one 32-bit load.
     ///

@@ -150,7 +150,7 @@ impl Cqe {
     pub const CARD_OWNED: u8 = 0x80;
 
     const SEND_FAILED: u8 = 0xff;
-    const RECEIVE_FAILED: u8 = 0xfe;
+    pub(crate) const RECEIVE_FAILED: u8 = 0xfe;
 
     /// Reads an entry as it lies in memory.
     #[inline]

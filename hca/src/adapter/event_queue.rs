@@ -1,0 +1,123 @@
+//! One event queue.
+
+use tavor_ib::CqNumber;
+use zerocopy::IntoBytes;
+
+use crate::boundary::{GroupId, Memory, Privileged, Purpose};
+use crate::card::{Card, Command, MANAGEMENT};
+use crate::entries::Entries;
+use crate::group::DoorbellPage;
+use crate::hw::control::{
+    EQE_BYTES, EqContext, EqFlags, EqNumber, EqState, Eqe, Opcode, QueueShape, UarPage,
+};
+use crate::hw::queue::{Doorbell, EqCommand};
+use crate::platform::{Mapping, PAGE_SIZE, Platform};
+use crate::{Error, Signal};
+
+#[derive(Debug)]
+pub(super) struct EventQueue<M> {
+    entries: Entries,
+    pub(super) number: EqNumber,
+    pub(super) memory: Memory,
+    page: DoorbellPage<M>,
+    /// The entries consumed since the card was last told.
+    unreported: u32,
+    /// Whether an entry has been consumed since the queue was armed.
+    fired: bool,
+}
+
+/// The bytes in a queue on which `sources` can each have an event waiting. Half is slack, since
+/// the card hears of consumption late.
+pub(super) fn bytes(sources: usize) -> usize {
+    (2 * sources * EQE_BYTES)
+        .next_power_of_two()
+        .clamp(PAGE_SIZE, EQE_BYTES << 17)
+}
+
+impl<M: Mapping> EventQueue<M> {
+    /// Makes an armed queue in the memory of the management group, `owner`.
+    pub(super) fn new(
+        card: &mut Card<impl Platform<Mapping = M>>,
+        owner: GroupId,
+        number: EqNumber,
+        page: UarPage,
+        bytes: usize,
+    ) -> Result<Self, Error> {
+        let doorbells = card.map_page(page)?;
+        let memory = card.allocate(owner, Purpose::Completions, bytes, 0)?;
+        let size = (bytes / EQE_BYTES) as u32;
+        // SAFETY: the memory was allocated for this ring, and lasts as long as the card.
+        let entries = unsafe { Entries::new(memory.shared, size, doorbells.bus()) };
+        let mut context = EqContext::default();
+        context.flags = EqFlags::new()
+            .with_device_owned(true)
+            .with_translate(true)
+            .with_state(EqState::ARMED);
+        context.shape = QueueShape::new()
+            .with_log_entries(size.trailing_zeros() as u8)
+            .with_uar(page);
+        context.pd = card.brand(MANAGEMENT).domain().into();
+        context.key = memory.key.0.into();
+        context.interrupt = match card.plan.signal {
+            Signal::None => EqContext::NO_INTERRUPT,
+            Signal::Line => card.plan.interrupt_pin,
+            Signal::Messages { .. } => {
+                EqContext::MESSAGE + u8::from(number == card.plan.control_eq())
+            }
+        };
+        card.firmware.give(
+            Command::new(Opcode::SW2HW_EQ, number.0.into()),
+            context.as_bytes(),
+        )?;
+        Ok(Self {
+            entries,
+            number,
+            memory,
+            page: doorbells,
+            unreported: 0,
+            fired: false,
+        })
+    }
+
+    pub(super) fn size(&self) -> u32 {
+        self.entries.size()
+    }
+
+    /// Takes the oldest event.
+    #[inline]
+    pub(super) fn take(&mut self) -> Option<Eqe> {
+        let (entry, _) = self.entries.filled(0, self.page.bus())?;
+        let event = Eqe::from_words(entry.words());
+        self.entries.pop(entry, self.page.bus());
+        (self.fired, self.unreported) = (true, self.unreported + 1);
+        // Handling an event can cause another, so the queue may never be seen empty.
+        if self.unreported >= self.size() / 4 {
+            self.report();
+        }
+        event
+    }
+
+    /// Asks for the next interrupt, which comes at once if events wait.
+    #[inline]
+    pub(super) fn rearm(&mut self) {
+        if core::mem::take(&mut self.fired) {
+            self.report();
+            self.ring(EqCommand::Arm);
+        }
+    }
+
+    /// Lets a completion queue whose event has been taken be armed again.
+    pub(super) fn disarm(&self, cq: CqNumber) {
+        self.ring(EqCommand::DisarmCq(cq));
+    }
+
+    fn report(&mut self) {
+        if core::mem::take(&mut self.unreported) != 0 {
+            self.ring(EqCommand::SetConsumer(self.entries.index()));
+        }
+    }
+
+    fn ring(&self, command: EqCommand) {
+        self.page.ring(Doorbell::Eq(self.number.0, command));
+    }
+}

@@ -1,0 +1,57 @@
+//! Management datagrams that wait for the caller.
+
+use tavor_ib::mad;
+use tavor_ib::verbs::MadAddress;
+
+use crate::records::{Carver, Records};
+
+type Letter = Option<(MadAddress, [u8; mad::SIZE])>;
+
+/// A bounded queue. When it is full, new datagrams are lost, as they may be on the wire.
+#[derive(Debug)]
+pub(super) struct Inbox {
+    letters: Records<Letter>,
+    oldest: usize,
+    next: usize,
+}
+
+impl Inbox {
+    pub(super) fn bytes(capacity: usize) -> usize {
+        Records::<Letter>::bytes(capacity)
+    }
+
+    pub(super) fn new(carver: &mut Carver, capacity: usize) -> Self {
+        Self {
+            letters: carver.take(capacity, |_| None),
+            oldest: 0,
+            next: 0,
+        }
+    }
+
+    pub(super) fn push(&mut self, from: MadAddress, mad: &[u8; mad::SIZE]) {
+        if let Some(place @ None) = self.letters.get_mut(self.next) {
+            *place = Some((from, *mad));
+            self.next = self.after(self.next);
+        }
+    }
+
+    #[inline]
+    pub(super) fn pop(&mut self, into: &mut [u8; mad::SIZE]) -> Option<MadAddress> {
+        let place = self.letters.get_mut(self.oldest)?;
+        let from = place.as_ref().map(|(from, mad)| {
+            *into = *mad;
+            *from
+        })?;
+        *place = None;
+        self.oldest = self.after(self.oldest);
+        Some(from)
+    }
+
+    fn after(&self, index: usize) -> usize {
+        if index + 1 == self.letters.len() {
+            0
+        } else {
+            index + 1
+        }
+    }
+}

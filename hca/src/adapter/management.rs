@@ -1,0 +1,301 @@
+//! QP0 and QP1 of each port: their queues, and sending from them.
+
+use tavor_ib::packet::{Bth, Deth, Grh, Headers, Lrh, Opcode as PacketOpcode};
+use tavor_ib::verbs::{
+    MadAddress, Notify, Part, Pool as _, QpAttributes, QpCapacity, QpConfig, Service, Tag,
+};
+use tavor_ib::{CqNumber, Lid, PKeyIndex, PortNumber, Psn, QKey, Qpn, VirtualLane, mad};
+use zerocopy::IntoBytes;
+
+use super::inbox::Inbox;
+use super::ports::Port;
+use crate::card::{Card, Command, MANAGEMENT};
+use crate::error::{Error, Resource, ensure};
+use crate::hw::control::{InitPort, InitPortFlags, Opcode, op};
+use crate::hw::queue::{MlxControl, static_rate};
+use crate::platform::{Platform, whole_pages};
+use crate::records::Carver;
+use crate::{Cq, Group, GroupProfile, Pool, Profile, Qp};
+
+const GROUP: GroupProfile = GroupProfile {
+    qps: 4,
+    cqs: 1,
+    srqs: 0,
+};
+/// Subnet managers keep about four SMPs in flight.
+const SUBNET_DEPTH: u32 = 8;
+const BUFFER_BYTES: usize = Lrh::LEN + Grh::LEN + Bth::LEN + Deth::LEN + mad::SIZE;
+
+/// One of the four special queue pairs, by its place among them.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) struct Special(u8);
+
+impl Special {
+    fn subnet(port: PortNumber) -> Self {
+        Self(port.0.wrapping_sub(1) & 1)
+    }
+
+    pub(super) fn general(port: PortNumber) -> Self {
+        Self(Self::subnet(port).0 | 2)
+    }
+
+    pub(super) fn of(tag: Tag) -> Self {
+        Self(tag.0 as u8 & 3)
+    }
+
+    pub(super) fn index(self) -> usize {
+        usize::from(self.0 & 3)
+    }
+
+    pub(super) fn port(self) -> PortNumber {
+        PortNumber((self.0 & 1) + 1)
+    }
+
+    pub(super) fn is_subnet(self) -> bool {
+        self.0 < 2
+    }
+
+    pub(super) fn qkey(self) -> QKey {
+        if self.is_subnet() {
+            QKey(0)
+        } else {
+            QKey::MANAGEMENT
+        }
+    }
+}
+
+#[derive(Debug)]
+pub(super) struct Management<M> {
+    pub(super) group: Group<M>,
+    pub(super) cq: Cq,
+    pub(super) pool: Pool,
+    qps: [Option<Qp>; 4],
+    pub(super) ports: [Port; 2],
+    pub(super) inbox: Inbox,
+    /// How many completions there can be at once.
+    pub(super) requests: u32,
+    next_psn: Psn,
+}
+
+/// The depths of QP0's queues and of QP1's, and the requests on all the queues of `ports`.
+fn depths(profile: &Profile, ports: u8) -> ([u32; 2], u32) {
+    let depths = [SUBNET_DEPTH, profile.mads.into()];
+    (depths, 2 * (depths[0] + depths[1]) * u32::from(ports))
+}
+
+/// The bytes that management takes from the platform.
+pub(super) fn memory(profile: &Profile) -> usize {
+    let ports = profile.ports.min(2);
+    let (depths, requests) = depths(profile, ports);
+    let qps = depths.map(|depth| Qp::memory(Service::Ud, &QpCapacity::new(depth, depth)));
+    GROUP.memory()
+        + Cq::memory(requests)
+        + Pool::memory(BUFFER_BYTES, requests as usize)
+        + usize::from(ports) * (qps[0] + qps[1])
+        + whole_pages(Inbox::bytes(usize::from(ports) * usize::from(profile.mads)))
+}
+
+impl<M: crate::platform::Mapping> Management<M> {
+    /// Makes the group, which must be the card's first.
+    pub(super) fn open_group(
+        card: &mut Card<impl Platform<Mapping = M>>,
+    ) -> Result<Group<M>, Error> {
+        card.plan.card.limits.node_guid = card.node_guid()?;
+        card.open_group(&GROUP)
+    }
+
+    /// Makes the queues and opens the ports. The event queues must exist.
+    pub(super) fn new(
+        card: &mut Card<impl Platform<Mapping = M>>,
+        mut group: Group<M>,
+        profile: &Profile,
+    ) -> Result<Self, Error> {
+        let ports = card.plan.card.limits.ports;
+        let (depths, requests) = depths(profile, ports);
+        let fits = profile.mads != 0 && requests <= card.plan.card.limits.cq_depth;
+        ensure(fits, Error::Profile(Resource::Mads))?;
+        let waiting = usize::from(ports) * usize::from(profile.mads);
+        let inbox = card
+            .allocate_block(MANAGEMENT, None, 0, Inbox::bytes(waiting))?
+            .records;
+        let mut it = Self {
+            cq: group.create_cq(card, requests)?,
+            pool: group.create_pool(card, BUFFER_BYTES, requests as usize)?,
+            group,
+            qps: [None; 4],
+            ports: [Port::UNKNOWN; 2],
+            // SAFETY: the memory was allocated for this table, and lasts as long as the card.
+            inbox: Inbox::new(&mut unsafe { Carver::new(inbox) }, waiting),
+            requests,
+            next_psn: Psn::new(0),
+        };
+        for (kind, offset) in [(op::SPECIAL_SUBNET, 0), (op::SPECIAL_GENERAL, 2)] {
+            let command = Command::new(Opcode::CONF_SPECIAL_QP, card.plan.first[0] + offset);
+            card.firmware.run(command.op(kind))?;
+        }
+        for port in (1..=ports).map(PortNumber) {
+            it.open_port(card, port, depths)?;
+        }
+        it.arm();
+        Ok(it)
+    }
+
+    fn open_port(
+        &mut self,
+        card: &mut Card<impl Platform<Mapping = M>>,
+        port: PortNumber,
+        depths: [u32; 2],
+    ) -> Result<(), Error> {
+        for (special, depth) in [Special::subnet(port), Special::general(port)]
+            .into_iter()
+            .zip(depths)
+        {
+            let config = QpConfig::new(Service::Ud, self.cq, QpCapacity::new(depth, depth));
+            self.qps[special.index()] = Some(
+                self.group
+                    .create_special_qp(card, special.index(), &config)?
+                    .0,
+            );
+            self.restart(card, special)?;
+        }
+        let (limits, mut init) = (card.plan.ports, InitPort::default());
+        init.flags = InitPortFlags::new()
+            .with_mtu(limits.mtu())
+            .with_widths(limits.widths())
+            .with_lanes(limits.lanes());
+        init.gids = u16::from(card.plan.card.gids).into();
+        init.pkeys = u16::from(card.plan.card.pkeys).into();
+        card.firmware.give(
+            Command::new(Opcode::INIT_IB, port.0.into()),
+            init.as_bytes(),
+        )?;
+        card.open_ports = port.0;
+        self.ports[Special::subnet(port).index() & 1].read_pkeys(card, port)
+    }
+
+    pub(super) fn port(&self, port: PortNumber) -> Option<&Port> {
+        self.ports.get(usize::from(port.0).wrapping_sub(1))
+    }
+
+    fn qp(&self, special: Special) -> Result<Qp, Error> {
+        self.qps[special.index()].ok_or(Error::InvalidArgument)
+    }
+
+    /// Brings a special queue pair, new or failed, to where it sends and receives.
+    pub(super) fn restart(
+        &mut self,
+        card: &mut Card<impl Platform>,
+        special: Special,
+    ) -> Result<(), Error> {
+        let (qp, pool) = (self.qp(special)?, &mut self.pool);
+        self.group
+            .reset_qp(card, qp, |buffer, _| drop(pool.put(buffer)))?;
+        let attributes = QpAttributes {
+            port: Some(special.port()),
+            qkey: Some(special.qkey()),
+            ..QpAttributes::default()
+        };
+        self.group.make_ready(card, qp, &attributes)?;
+        self.replenish(special)
+    }
+
+    pub(super) fn replenish(&mut self, special: Special) -> Result<(), Error> {
+        let mut receives = self.group.receives(self.qp(special)?)?;
+        while receives.has_room()
+            && let Some(buffer) = self.pool.take()
+        {
+            receives
+                .post(buffer, Tag(special.0.into()))
+                .map_err(|refused| refused.error)?;
+        }
+        Ok(())
+    }
+
+    pub(super) fn arm(&mut self) {
+        let _ = self.group.arm(self.cq, Notify::Next);
+    }
+
+    pub(super) fn is_cq(&mut self, number: CqNumber) -> bool {
+        self.group.cq_number(self.cq) == Ok(number)
+    }
+
+    /// Sends a copy of `mad`. These queue pairs send whole packets, so this builds the headers.
+    pub(super) fn send(
+        &mut self,
+        card: &mut Card<impl Platform>,
+        from: Special,
+        to: &MadAddress,
+        mad: &[u8; mad::SIZE],
+    ) -> Result<(), Error> {
+        let (route, qp) = (&to.route, self.qp(from)?);
+        let pkey_index = if from.is_subnet() {
+            PKeyIndex::new(0)
+        } else {
+            to.pkey_index
+        };
+        let pkey = self.port(route.port).and_then(|port| port.pkey(pkey_index));
+        let permissive = route.lid == Lid::PERMISSIVE;
+        // The card adds the port's LID to the path bits.
+        let source = if permissive {
+            Lid::PERMISSIVE
+        } else {
+            Lid(route.path_bits.into())
+        };
+        let lane = if from.is_subnet() {
+            VirtualLane::MANAGEMENT
+        } else {
+            VirtualLane::new(0)
+        };
+        let lrh = Lrh::new(source, route.lid)
+            .with_lane(lane)
+            .with_service_level(route.service_level);
+        let bth = Bth::new(
+            PacketOpcode::DATAGRAM,
+            pkey.ok_or(Error::InvalidArgument)?,
+            to.qpn,
+            self.next_psn,
+        );
+        let mut headers = Headers::new(lrh, bth);
+        let qkey = if to.qkey.is_controlled() {
+            from.qkey()
+        } else {
+            to.qkey
+        };
+        headers.deth = Some(Deth::new(
+            qkey,
+            if from.is_subnet() {
+                Qpn::SUBNET
+            } else {
+                Qpn::GENERAL
+            },
+        ));
+        if let Some(global) = &route.global {
+            headers.grh = Some(Grh::new(card.gid(route.port, global.source_index)?, global));
+        }
+        let control = MlxControl {
+            management_lane: from.is_subnet(),
+            keep_source_lid: permissive,
+            rate: static_rate(route.rate),
+            service_level: route.service_level,
+            signal: true,
+            lid: route.lid,
+        };
+
+        let mut buffer = self.pool.take().ok_or(Error::QueueFull)?;
+        let offset = headers.emit(mad::SIZE, &mut buffer).unwrap_or_default();
+        if let Some(payload) = buffer
+            .get_mut(offset..)
+            .and_then(|rest| rest.first_chunk_mut())
+        {
+            *payload = *mad;
+        }
+        self.next_psn += 1;
+        let packet = Part::prefix(buffer, offset + mad::SIZE);
+        self.group
+            .send_packet(qp, control, packet, Tag(from.0.into()))
+            .map_err(|refused| {
+                let _ = self.pool.put(refused.returned);
+                refused.error
+            })
+    }
+}

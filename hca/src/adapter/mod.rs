@@ -1,0 +1,250 @@
+//! The privileged half: a running card, with its ports and events.
+
+mod agent;
+mod event_queue;
+mod events;
+mod inbox;
+mod interrupts;
+mod management;
+mod ports;
+
+use core::ptr::NonNull;
+
+pub use interrupts::{Interrupts, Wake, Wakers};
+use tavor_ib::Instant;
+
+use self::event_queue::EventQueue;
+use self::management::Management;
+use crate::boundary::{GroupId, Memory, Privileged, Purpose, Verb};
+use crate::card::{Card, Command, MANAGEMENT};
+use crate::error::{Error, Refused};
+use crate::hw::control::{Opcode, UarPage};
+use crate::platform::Platform;
+use crate::{CardInfo, Group, GroupProfile, Profile, Registration};
+
+/// A running card: its commands, tables, memory, ports and events.
+///
+/// Queues live in [`Group`]s, which call on this for whatever needs the firmware. Those calls
+/// block, for at most the profile's command time. It answers the subnet manager from
+/// [`Hca::poll_event`]. Dropping it leaks its memory and leaves the card running.
+#[derive(Debug)]
+pub struct Hca<P: Platform> {
+    card: Card<P>,
+    management: Management<P::Mapping>,
+    events: EventQueue<P::Mapping>,
+    /// Unless a handler has it.
+    interrupts: Option<Interrupts<P::Mapping>>,
+    /// The memory of that, by which it is known when it comes back.
+    interrupt_memory: Memory,
+    next_check: Instant,
+    /// Whether the last poll left work undone.
+    busy: bool,
+    fault_reported: bool,
+}
+
+/// The bytes of the completion event queue and of the control one.
+fn event_bytes(profile: &Profile) -> [usize; 2] {
+    let [qps, cqs, srqs] = [profile.qps, profile.cqs, profile.srqs].map(usize::from);
+    // A queue pair can be established, fail and leave its shared queue between two polls.
+    [cqs, 2 * qps + cqs + srqs + 32].map(event_queue::bytes)
+}
+
+/// The bytes that an [`Hca`] takes from the platform, beyond those of its card.
+pub(crate) fn memory(profile: &Profile) -> usize {
+    management::memory(profile) + event_bytes(profile).iter().sum::<usize>()
+}
+
+type Parts<M> = (Management<M>, EventQueue<M>, Interrupts<M>);
+
+fn start<P: Platform>(card: &mut Card<P>, profile: &Profile) -> Result<Parts<P::Mapping>, Error> {
+    card.start()?;
+    let group = Management::open_group(card)?;
+    let (id, [completion_bytes, control_bytes]) = (group.id(), event_bytes(profile));
+    let (completion, control) = (card.plan.completion_eq(), card.plan.control_eq());
+    let first_cq = card.plan.first[1];
+    let interrupts = Interrupts {
+        queue: EventQueue::new(
+            card,
+            id,
+            completion,
+            UarPage(card.plan.first_page),
+            completion_bytes,
+        )?,
+        registers: card.firmware.registers.clone(),
+        control,
+        pin: card.plan.interrupt_pin,
+        cqs: first_cq..first_cq + 1 + u32::from(profile.cqs),
+    };
+    let events = EventQueue::new(card, id, control, card.page(MANAGEMENT), control_bytes)?;
+    let mask = events::mask(card.plan.card.limits.srq_depth != 0);
+    card.firmware
+        .run(Command::new(Opcode::MAP_EQ, control.0.into()).input(mask))?;
+    Ok((Management::new(card, group, profile)?, events, interrupts))
+}
+
+impl<P: Platform> Hca<P> {
+    /// Resets the card, whatever it was doing, and opens its ports. That takes over a second.
+    ///
+    /// A failure halts the card, frees all that was allocated, and gives the platform back.
+    pub fn bring_up(platform: P, profile: &Profile) -> Result<Self, Refused<P>> {
+        let mut card = Card::new(platform, profile)?;
+        match start(&mut card, profile) {
+            Ok((management, events, interrupts)) => {
+                #[cfg(feature = "defmt")]
+                defmt::info!(
+                    "card {} is up: {}",
+                    card.plan.card.limits.node_guid,
+                    card.plan.info
+                );
+                Ok(Self {
+                    card,
+                    management,
+                    events,
+                    interrupt_memory: interrupts.queue.memory,
+                    interrupts: Some(interrupts),
+                    next_check: Instant::ZERO,
+                    busy: false,
+                    fault_reported: false,
+                })
+            }
+            // SAFETY: whatever referred to the card's memory has been dropped.
+            Err(error) => Err(error.returning(unsafe { card.dismantle() })),
+        }
+    }
+
+    /// What the card says of itself.
+    pub fn info(&self) -> CardInfo {
+        self.card.plan.info
+    }
+
+    /// The platform that it was brought up on.
+    pub fn platform(&self) -> &P {
+        &self.card.firmware.platform
+    }
+
+    /// Opens a group with a doorbell page and protection domain of its own (`ibv_alloc_pd`).
+    pub fn open_group(&mut self, profile: &GroupProfile) -> Result<Group<P::Mapping>, Error> {
+        self.card.open_group(profile)
+    }
+
+    /// Closes a group, revoking its keys. Unless the card is halted, it must have no queue left.
+    /// Any pool that it still has is leaked, since buffers may be out.
+    #[expect(clippy::result_large_err, reason = "the refusal hands the group back")]
+    pub fn close_group(
+        &mut self,
+        group: Group<P::Mapping>,
+    ) -> Result<(), Refused<Group<P::Mapping>>> {
+        // SAFETY: success consumes the group.
+        unsafe { self.card.close_group(group.id()) }.map_err(|error| error.returning(group))
+    }
+
+    /// Registers the caller's own memory for `group`'s queues (`ibv_reg_mr`). The platform must
+    /// know the bus address of each of its pages.
+    ///
+    /// # Safety
+    ///
+    /// The memory stays valid, and at those bus addresses, until it is deregistered, the group is
+    /// closed or the card is halted.
+    pub unsafe fn register(
+        &mut self,
+        group: GroupId,
+        memory: NonNull<[u8]>,
+    ) -> Result<Registration, Error> {
+        let key = self.card.register(self.card.owner(group)?, memory)?;
+        Ok(Registration { memory, key })
+    }
+
+    /// Undoes [`Hca::register`]. Requests that still name the memory will fail.
+    pub fn deregister(
+        &mut self,
+        group: GroupId,
+        registration: Registration,
+    ) -> Result<(), Refused<Registration>> {
+        let (key, start) = (registration.key, registration.memory.cast());
+        (self
+            .card
+            .owner(group)
+            .and_then(|owner| self.card.deregister(owner, key, start)))
+        .map_err(|error| error.returning(registration))
+    }
+
+    /// Takes the interrupt handler's part, unless it is already out. While it is not,
+    /// [`Hca::poll_event`] does its work and wakes nobody.
+    pub fn take_interrupts(&mut self) -> Option<Interrupts<P::Mapping>> {
+        self.interrupts.take()
+    }
+
+    /// Puts that part back. Another card's is refused.
+    pub fn restore_interrupts(
+        &mut self,
+        interrupts: Interrupts<P::Mapping>,
+    ) -> Result<(), Refused<Interrupts<P::Mapping>>> {
+        if interrupts.queue.memory != self.interrupt_memory {
+            return Err(Error::InvalidHandle.returning(interrupts));
+        }
+        self.interrupts = Some(interrupts);
+        Ok(())
+    }
+
+    /// Why the card was halted, if it was.
+    pub fn fault(&self) -> Option<Error> {
+        self.card.firmware.halted
+    }
+
+    /// Closes the ports and stops all DMA and interrupts, for good. Do this before handing the
+    /// machine to another kernel.
+    ///
+    /// The driver does the same when the card fails. Afterwards nothing can be made or changed, but
+    /// everything can be destroyed, which gives its buffers back.
+    pub fn halt(&mut self) {
+        self.fault_reported |= self.fault().is_none();
+        self.card.halt();
+    }
+
+    /// Halts the card, frees its memory and gives the platform back, ready for another bring-up.
+    /// Refused while a group is open or the handler's part is out.
+    #[expect(clippy::result_large_err, reason = "the refusal hands the card back")]
+    pub fn shut_down(self) -> Result<P, Refused<Self>> {
+        if self.card.has_user_groups() || self.interrupts.is_none() {
+            return Err(Error::InUse.returning(self));
+        }
+        // SAFETY: that was just checked.
+        Ok(unsafe { self.dismantle() })
+    }
+
+    /// # Safety
+    ///
+    /// No group is open, and the handler's part is not out.
+    pub(crate) unsafe fn dismantle(self) -> P {
+        // SAFETY: all else that refers to the card's memory ends here.
+        unsafe { self.card.dismantle() }
+    }
+}
+
+// SAFETY: this is the privileged half itself.
+unsafe impl<P: Platform> Privileged for Hca<P> {
+    fn allocate(
+        &mut self,
+        caller: GroupId,
+        purpose: Purpose,
+        shared: usize,
+        records: usize,
+    ) -> Result<Memory, Error> {
+        self.card.allocate(caller, purpose, shared, records)
+    }
+
+    unsafe fn release(&mut self, caller: GroupId, memory: Memory) -> Result<(), Error> {
+        // SAFETY: passed on to the caller.
+        unsafe { self.card.release(caller, memory) }
+    }
+
+    unsafe fn call(
+        &mut self,
+        caller: GroupId,
+        verb: Verb,
+        private: &mut [u8],
+    ) -> Result<(), Error> {
+        // SAFETY: passed on to the caller.
+        unsafe { self.card.call(caller, verb, private) }
+    }
+}

@@ -1,0 +1,207 @@
+//! Opening and closing queue groups, and taking their calls.
+
+use zerocopy::{FromBytes, Immutable, IntoBytes};
+
+use super::Card;
+use super::blocks::Kind;
+use super::queues::Class;
+use crate::boundary::{GroupId, Memory, Privileged, Purpose, Verb};
+use crate::error::{Error, Resource, ensure};
+use crate::group::{self, Brand, Charter, DoorbellPage};
+use crate::hw::control::UarPage;
+use crate::platform::{Bar, PAGE_SIZE, Platform};
+use crate::records::Carver;
+use crate::{Group, GroupProfile};
+
+/// The driver's own group, which is opened first and has QP0 and QP1.
+pub(crate) const MANAGEMENT: u16 = 0;
+
+#[derive(Clone, Copy, Default)]
+pub(super) struct GroupEntry {
+    /// As in its [`GroupId`], while it is open.
+    identity: Option<usize>,
+}
+
+impl<P: Platform> Card<P> {
+    pub(crate) fn brand(&self, owner: u16) -> Brand {
+        let guid = self.plan.card.limits.node_guid.0;
+        let mixed = ((guid >> 32) as u32 ^ guid as u32).wrapping_mul(0x9e37_79b1);
+        Brand(((mixed >> 16) as u16).wrapping_add(owner))
+    }
+
+    pub(crate) fn page(&self, owner: u16) -> UarPage {
+        UarPage(self.plan.first_page + 1 + u32::from(owner))
+    }
+
+    pub(crate) fn map_page(&mut self, page: UarPage) -> Result<DoorbellPage<P::Mapping>, Error> {
+        let offset = page.0 as usize * PAGE_SIZE;
+        let mapping = self
+            .firmware
+            .platform
+            .map(Bar::Doorbells, offset, PAGE_SIZE);
+        // SAFETY: that is a whole page.
+        Ok(unsafe { DoorbellPage::new(mapping.ok_or(Error::Unmapped(Bar::Doorbells))?) })
+    }
+
+    /// The place of `caller`, if that is an open group of this card.
+    pub(crate) fn owner(&self, caller: GroupId) -> Result<u16, Error> {
+        let entry = self.groups.get(usize::from(caller.index));
+        ensure(
+            entry.is_some_and(|it| it.identity == Some(caller.identity)),
+            Error::InvalidHandle,
+        )?;
+        Ok(caller.index)
+    }
+
+    pub(crate) fn has_user_groups(&self) -> bool {
+        self.groups
+            .iter()
+            .skip(1)
+            .any(|entry| entry.identity.is_some())
+    }
+
+    pub(crate) fn open_group(
+        &mut self,
+        profile: &GroupProfile,
+    ) -> Result<Group<P::Mapping>, Error> {
+        let index = self
+            .groups
+            .iter()
+            .position(|entry| entry.identity.is_none());
+        let owner = index.ok_or(Error::Exhausted(Resource::Groups))? as u16;
+        let group = self.furnish(owner, profile);
+        match (&group, self.groups.get_mut(usize::from(owner))) {
+            (Ok(group), Some(entry)) => entry.identity = Some(group.id().identity),
+            _ => self.release_numbers(owner),
+        }
+        group
+    }
+
+    fn furnish(&mut self, owner: u16, profile: &GroupProfile) -> Result<Group<P::Mapping>, Error> {
+        let first = [
+            self.claim_numbers(owner, Class::Qp, profile.qps)?,
+            self.claim_numbers(owner, Class::Cq, profile.cqs)?,
+            self.claim_numbers(owner, Class::Srq, profile.srqs)?,
+        ];
+        let page = self.map_page(self.page(owner))?;
+        let tables = self
+            .allocate_block(owner, None, 0, group::table_bytes(profile).max(1))?
+            .records;
+        let identity = tables.addr().get();
+        self.serial = self.serial.wrapping_add(1);
+        let seed =
+            (identity as u64 ^ u64::from(self.serial) << 32).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+        let charter = Charter {
+            id: GroupId {
+                index: owner,
+                identity,
+            },
+            brand: self.brand(owner),
+            first,
+            card_first_cq: self.plan.first[Class::Cq as usize],
+            seed: (seed >> 32) as u32 ^ seed as u32,
+            card: self.plan.card,
+        };
+        // SAFETY: the memory was allocated for these tables, and is freed only with the group.
+        Ok(Group::new(
+            &mut unsafe { Carver::new(tables) },
+            profile,
+            page,
+            charter,
+        ))
+    }
+
+    /// Takes back everything that a group has. Its pools are leaked, since buffers may be out.
+    ///
+    /// # Safety
+    ///
+    /// After success the group is never used again.
+    pub(crate) unsafe fn close_group(&mut self, caller: GroupId) -> Result<(), Error> {
+        let owner = self.owner(caller)?;
+        self.clear_queues(owner)?;
+        // Windows hold grants, grants hold pools, and the group can live on without any of them.
+        let order = |kind| match kind {
+            Kind::Window => 0,
+            Kind::Grant { .. } => 1,
+            Kind::Allocated(_) | Kind::Registered => 2,
+            Kind::Records | Kind::Vacant => 3,
+        };
+        for turn in 0..4 {
+            for index in 0..self.blocks.len() {
+                let block = self.blocks.get(index).filter(|block| block.owner == owner);
+                if let Some(kind) = block
+                    .map(|block| block.kind)
+                    .filter(|&it| order(it) == turn)
+                {
+                    // SAFETY: the only memory that can be referred to now is a pool's, a pending
+                    // resize's having gone with its queue, and the tables, which go last.
+                    unsafe { self.destroy(index, kind != Kind::Allocated(Purpose::Buffers))? };
+                }
+            }
+        }
+        self.release_numbers(owner);
+        self.groups.get_mut(usize::from(owner)).map(core::mem::take);
+        Ok(())
+    }
+}
+
+/// Has `verb` act on a copy of `private`, which must be exactly a `T`, and copies the answer back.
+fn with_request<T: FromBytes + IntoBytes + Immutable>(
+    private: &mut [u8],
+    verb: impl FnOnce(&mut T) -> Result<(), Error>,
+) -> Result<(), Error> {
+    let mut request = T::read_from_bytes(private).map_err(|_| Error::WrongLength)?;
+    verb(&mut request)?;
+    request.write_to(private).map_err(|_| Error::WrongLength)
+}
+
+// SAFETY: this is the privileged half itself.
+unsafe impl<P: Platform> Privileged for Card<P> {
+    fn allocate(
+        &mut self,
+        caller: GroupId,
+        purpose: Purpose,
+        shared: usize,
+        records: usize,
+    ) -> Result<Memory, Error> {
+        ensure(shared != 0, Error::InvalidArgument)?;
+        self.allocate_block(self.owner(caller)?, Some(purpose), shared, records)
+    }
+
+    unsafe fn release(&mut self, caller: GroupId, memory: Memory) -> Result<(), Error> {
+        let (index, block) = self.find(self.owner(caller)?, memory.key.0)?;
+        let same = matches!(block.kind, Kind::Allocated(_)) && block.start == Some(memory.shared);
+        ensure(same, Error::InvalidHandle)?;
+        // SAFETY: passed on to the caller.
+        unsafe { self.destroy(index, true) }
+    }
+
+    unsafe fn call(
+        &mut self,
+        caller: GroupId,
+        verb: Verb,
+        private: &mut [u8],
+    ) -> Result<(), Error> {
+        let owner = self.owner(caller)?;
+        match verb {
+            Verb::CreateCq | Verb::ResizeCq | Verb::DestroyCq => {
+                with_request(private, |request| self.cq_verb(owner, verb, request))
+            }
+            Verb::CreateSrq | Verb::ArmSrq | Verb::QuerySrq | Verb::DestroySrq => {
+                with_request(private, |request| self.srq_verb(owner, verb, request))
+            }
+            Verb::CreateQp | Verb::ResetQp | Verb::DestroyQp => {
+                with_request(private, |request| self.qp_verb(owner, verb, request))
+            }
+            Verb::ModifyQp | Verb::QueryQp => {
+                with_request(private, |request| self.context_verb(owner, verb, request))
+            }
+            Verb::AttachMulticast | Verb::DetachMulticast => {
+                with_request(private, |request| self.multicast_verb(owner, verb, request))
+            }
+            Verb::Grant | Verb::Remap | Verb::Revoke | Verb::CreateWindow | Verb::DestroyWindow => {
+                with_request(private, |request| self.region_verb(owner, verb, request))
+            }
+        }
+    }
+}

@@ -1,0 +1,405 @@
+//! The privileged side of queue pairs, completion queues and shared receive queues.
+
+use tavor_ib::{CqNumber, Mtu, Qpn, SrqNumber};
+use zerocopy::IntoBytes;
+
+use super::blocks::Kind;
+use super::{Card, Command, MANAGEMENT};
+use crate::boundary::{ContextRequest, CqRequest, Purpose, QpRequest, SrqRequest, Verb};
+use crate::error::{Error, Resource, ensure};
+use crate::hw::control::{
+    CqContext, CqFlags, EqChoice, Opcode, QpSrq, QueueShape, READ_BUFFER_BYTES, ResizeCq,
+    ServiceCode, SrqContext, Status, modifier, op,
+};
+use crate::hw::queue::Cqe;
+use crate::platform::Platform;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Class {
+    Qp,
+    Cq,
+    Srq,
+}
+
+/// The record of one queue number.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Queue {
+    /// The group that may use the number.
+    owner: Option<u16>,
+    /// Its whole number, or 0 while there is no queue.
+    number: u32,
+    /// The key of its memory.
+    memory: u32,
+    /// The queue pairs that use it, or the multicast groups that it is in.
+    pub(super) users: u32,
+    /// The rest is a queue pair's: its two completion queues and its shared receive queue.
+    uses: [u32; 3],
+    pub(super) service: ServiceCode,
+    /// Whether it has left the reset state.
+    started: bool,
+}
+
+impl<P: Platform> Card<P> {
+    fn table(&mut self, class: Class) -> (&mut [Queue], u32) {
+        (
+            &mut self.queues[class as usize],
+            self.plan.first[class as usize],
+        )
+    }
+
+    /// Gives `owner` a run of numbers, and says where it starts.
+    pub(super) fn claim_numbers(
+        &mut self,
+        owner: u16,
+        class: Class,
+        count: u16,
+    ) -> Result<u32, Error> {
+        let (table, first) = self.table(class);
+        let (mut start, count) = (0, usize::from(count));
+        loop {
+            let resource = [Resource::Qps, Resource::Cqs, Resource::Srqs][class as usize];
+            let run = table
+                .get_mut(start..start + count)
+                .ok_or(Error::Exhausted(resource))?;
+            match run.iter().rposition(|queue| queue.owner.is_some()) {
+                Some(taken) => start += taken + 1,
+                None => {
+                    run.iter_mut().for_each(|queue| queue.owner = Some(owner));
+                    return Ok(first + start as u32);
+                }
+            }
+        }
+    }
+
+    pub(super) fn release_numbers(&mut self, owner: u16) {
+        for queue in self.queues.iter_mut().flat_map(|table| table.iter_mut()) {
+            if queue.owner == Some(owner) {
+                *queue = Queue::default();
+            }
+        }
+    }
+
+    /// The record for `number`, if that is `owner`'s. Only a queue pair's has a tag above its place.
+    fn record(&mut self, owner: u16, class: Class, number: u32) -> Result<&mut Queue, Error> {
+        let (table, first) = self.table(class);
+        let place = if class == Class::Qp {
+            number & 0xff00_ffff
+        } else {
+            number
+        };
+        let queue = table.get_mut(place.wrapping_sub(first) as usize);
+        queue
+            .filter(|queue| queue.owner == Some(owner))
+            .ok_or(Error::InvalidHandle)
+    }
+
+    /// The same, if it has a queue of just that number.
+    pub(super) fn live(
+        &mut self,
+        owner: u16,
+        class: Class,
+        number: u32,
+    ) -> Result<&mut Queue, Error> {
+        let queue = self.record(owner, class, number)?;
+        ensure(queue.number == number, Error::InvalidHandle)?;
+        Ok(queue)
+    }
+
+    /// Checks that `key` names memory of `owner`'s that could hold a new queue of `bytes`.
+    fn check_memory(
+        &self,
+        owner: u16,
+        key: u32,
+        purpose: Purpose,
+        bytes: usize,
+    ) -> Result<(), Error> {
+        let (_, block) = self.find(owner, key)?;
+        ensure(
+            (block.kind, block.key) == (Kind::Allocated(purpose), key),
+            Error::InvalidHandle,
+        )?;
+        ensure(block.users == 0, Error::InUse)?;
+        ensure(bytes <= block.bytes, Error::InvalidArgument)
+    }
+
+    /// Moves a queue into the memory `key`, or with 0 out of any.
+    fn house(&mut self, owner: u16, class: Class, number: u32, key: u32) -> Result<(), Error> {
+        let queue = self.record(owner, class, number)?;
+        let former = core::mem::replace(&mut queue.memory, key);
+        queue.number = if key == 0 { 0 } else { number };
+        for (key, users) in [(former, 0), (key, 1)] {
+            if let Ok((index, _)) = self.find(owner, key) {
+                self.update(index, |block| block.users = users);
+            }
+        }
+        Ok(())
+    }
+
+    /// Destroys a completion queue or shared receive queue that nothing uses.
+    fn retire(&mut self, owner: u16, class: Class, number: u32) -> Result<(), Error> {
+        ensure(self.live(owner, class, number)?.users == 0, Error::InUse)?;
+        let opcode = if class == Class::Cq {
+            Opcode::HW2SW_CQ
+        } else {
+            Opcode::HW2SW_SRQ
+        };
+        self.firmware.retract(Command::new(opcode, number))?;
+        self.house(owner, class, number, 0)
+    }
+
+    /// Checks that `owner` has no queue, or else that the card is halted, and forgets any.
+    pub(super) fn clear_queues(&mut self, owner: u16) -> Result<(), Error> {
+        for class in [Class::Qp, Class::Cq, Class::Srq] {
+            for index in 0..self.table(class).0.len() {
+                let queue = self.table(class).0.get(index).copied().unwrap_or_default();
+                if queue.owner == Some(owner) && queue.number != 0 {
+                    ensure(self.firmware.halted.is_some(), Error::InUse)?;
+                    self.house(owner, class, queue.number, 0)?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn cq_verb(
+        &mut self,
+        owner: u16,
+        verb: Verb,
+        request: &mut CqRequest,
+    ) -> Result<(), Error> {
+        let CqRequest {
+            number,
+            memory,
+            log_size,
+            ..
+        } = *request;
+        if verb == Verb::DestroyCq {
+            return self.retire(owner, Class::Cq, number);
+        }
+        let exists = self.record(owner, Class::Cq, number)?.number != 0;
+        ensure(exists == (verb == Verb::ResizeCq), Error::InvalidHandle)?;
+        let fits = log_size < 32 && (1 << log_size) - 1 <= self.plan.card.limits.cq_depth;
+        ensure(fits, Error::TooManyEntries)?;
+        self.check_memory(owner, memory, Purpose::Completions, Cqe::SIZE << log_size)?;
+        let shape = QueueShape::new().with_log_entries(log_size as u8);
+        if exists {
+            request.producer = self.resize(number, shape, memory)?;
+        } else {
+            let control = EqChoice::new().with_eq(self.plan.control_eq());
+            let completion = EqChoice::new().with_eq(self.plan.completion_eq());
+            let mut context = CqContext::default();
+            context.flags = CqFlags::new().with_translate(true);
+            context.shape = shape.with_uar(self.page(owner));
+            context.error_eq = control;
+            context.completion_eq = if owner == MANAGEMENT {
+                control
+            } else {
+                completion
+            };
+            context.pd = self.brand(owner).domain().into();
+            context.key = memory.into();
+            context.number = CqNumber::new(number).into();
+            self.firmware
+                .give(Command::new(Opcode::SW2HW_CQ, number), context.as_bytes())?;
+        }
+        self.house(owner, Class::Cq, number, memory)
+    }
+
+    /// Switches a completion queue to another ring, and says where the card resumes in it.
+    fn resize(&mut self, number: u32, shape: QueueShape, memory: u32) -> Result<u32, Error> {
+        let legacy = self.plan.info.firmware[0] < 3;
+        let form = if legacy {
+            op::RESIZE_LEGACY
+        } else {
+            op::RESIZE_IN_PLACE
+        };
+        let mut mailbox = ResizeCq::default();
+        mailbox.shape = shape;
+        mailbox.key = memory.into();
+        match self.firmware.give(
+            Command::new(Opcode::RESIZE_CQ, number).op(form),
+            mailbox.as_bytes(),
+        ) {
+            Ok(result) if legacy => Ok((result >> 32) as u32 & 0xff_ffff),
+            Ok(_) => Ok(CqRequest::CARRIES_ON),
+            Err(Error::Command {
+                status: Status::CQ_TOO_FULL,
+                ..
+            }) => Err(Error::TooManyEntries),
+            Err(error) => Err(error),
+        }
+    }
+
+    pub(super) fn srq_verb(
+        &mut self,
+        owner: u16,
+        verb: Verb,
+        request: &mut SrqRequest,
+    ) -> Result<(), Error> {
+        let number = request.number;
+        let exists = self.record(owner, Class::Srq, number)?.number != 0;
+        ensure(exists != (verb == Verb::CreateSrq), Error::InvalidHandle)?;
+        match verb {
+            Verb::CreateSrq => {
+                self.check_memory(owner, request.memory, Purpose::Requests, 0)?;
+                let mut context = SrqContext::default();
+                context.wqes.set_units(request.wqe_units as u8);
+                context.owner.set_pd(self.brand(owner).domain());
+                context.wqe_key = request.memory.into();
+                context.uar = self.page(owner).into();
+                self.firmware
+                    .give(Command::new(Opcode::SW2HW_SRQ, number), context.as_bytes())?;
+                self.house(owner, Class::Srq, number, request.memory)
+            }
+            Verb::ArmSrq => {
+                let command = Command::new(Opcode::ARM_SRQ, number).input(request.limit.into());
+                self.firmware.run(command).map(drop)
+            }
+            Verb::QuerySrq => {
+                let context: SrqContext = self
+                    .firmware
+                    .ask(Command::new(Opcode::QUERY_SRQ, number), &[])?;
+                request.limit = context.limit.get().into();
+                Ok(())
+            }
+            _ => self.retire(owner, Class::Srq, number),
+        }
+    }
+
+    pub(super) fn qp_verb(
+        &mut self,
+        owner: u16,
+        verb: Verb,
+        request: &QpRequest,
+    ) -> Result<(), Error> {
+        let number = request.number;
+        if verb == Verb::CreateQp {
+            return self.create_qp(owner, request);
+        }
+        let queue = *self.live(owner, Class::Qp, number)?;
+        let held = verb == Verb::DestroyQp && queue.users != 0 && self.firmware.halted.is_none();
+        ensure(!held, Error::InUse)?;
+        if queue.started {
+            // Only the error state makes the card give back what it took from a shared queue.
+            if queue.uses[2] != 0 {
+                self.firmware
+                    .retract(Command::new(Opcode::TO_ERROR, number))?;
+            }
+            let reset =
+                Command::new(Opcode::TO_RESET, number).op(op::FROM_ANY_STATE | op::NO_OUTPUT);
+            self.firmware.retract(reset)?;
+            self.live(owner, Class::Qp, number)?.started = false;
+        }
+        if verb == Verb::DestroyQp {
+            self.count_uses(owner, queue.uses, -1)?;
+            self.house(owner, Class::Qp, number, 0)?;
+        }
+        Ok(())
+    }
+
+    fn create_qp(&mut self, owner: u16, request: &QpRequest) -> Result<(), Error> {
+        let (number, service) = (request.number, ServiceCode(request.service as u8));
+        let known = matches!(service, ServiceCode::RC | ServiceCode::UC | ServiceCode::UD);
+        ensure(known || owner == MANAGEMENT, Error::InvalidArgument)?;
+        ensure(
+            self.record(owner, Class::Qp, number)?.number == 0,
+            Error::InvalidHandle,
+        )?;
+        self.check_memory(owner, request.memory, Purpose::Requests, 0)?;
+        let uses = [request.send_cq, request.receive_cq, request.srq];
+        self.count_uses(owner, uses, 0)?;
+        self.count_uses(owner, uses, 1)?;
+        let queue = self.record(owner, Class::Qp, number)?;
+        (queue.uses, queue.service, queue.users) = (uses, service, 0);
+        self.house(owner, Class::Qp, number, request.memory)
+    }
+
+    /// Adds `change` to the users of what a queue pair uses. With 0 this only checks them.
+    fn count_uses(&mut self, owner: u16, uses: [u32; 3], change: i32) -> Result<(), Error> {
+        for (class, number) in [Class::Cq, Class::Cq, Class::Srq].into_iter().zip(uses) {
+            if class == Class::Cq || number != 0 {
+                let users = &mut self.live(owner, class, number)?.users;
+                *users = users.wrapping_add_signed(change);
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn context_verb(
+        &mut self,
+        owner: u16,
+        verb: Verb,
+        request: &mut ContextRequest,
+    ) -> Result<(), Error> {
+        let number = request.number;
+        let queue = *self.live(owner, Class::Qp, number)?;
+        if verb == Verb::QueryQp {
+            let command = Command::new(Opcode::QUERY_QP, number);
+            return self
+                .firmware
+                .exchange(command, &[], request.mailbox.as_mut_bytes());
+        }
+        match Opcode(request.opcode as u16) {
+            opcode @ Opcode::TO_ERROR => self.firmware.run(Command::new(opcode, number))?,
+            opcode @ Opcode::RTS2SQD => self
+                .firmware
+                .run(Command::new(opcode, number | modifier::DRAINED_EVENT))?,
+            opcode @ (Opcode::RST2INIT
+            | Opcode::INIT2INIT
+            | Opcode::INIT2RTR
+            | Opcode::RTR2RTS
+            | Opcode::RTS2RTS
+            | Opcode::SQERR2RTS
+            | Opcode::SQD2SQD
+            | Opcode::SQD2RTS) => {
+                self.complete_context(owner, &queue, request)?;
+                self.firmware
+                    .give(Command::new(opcode, number), request.mailbox.as_bytes())?
+            }
+            _ => return Err(Error::InvalidArgument),
+        };
+        self.live(owner, Class::Qp, number)?.started = true;
+        Ok(())
+    }
+
+    /// Fills in what a group may not choose, whatever it wrote there.
+    fn complete_context(
+        &self,
+        owner: u16,
+        queue: &Queue,
+        request: &mut ContextRequest,
+    ) -> Result<(), Error> {
+        let context = &mut request.mailbox.context;
+        let reads = self.plan.card.limits.responder_resources;
+        ensure(1 << context.responder.log_reads() <= reads, Error::TooLarge)?;
+        let [send_cq, receive_cq, srq] = queue.uses;
+        let place = (queue.number & 0xffff) - self.plan.first[Class::Qp as usize];
+        let read_buffers = u64::from(place) * u64::from(reads) * READ_BUFFER_BYTES;
+        context.flags = context
+            .flags
+            .with_service(queue.service)
+            .with_wqe_events(false);
+        if matches!(queue.service, ServiceCode::UD | ServiceCode::MLX) {
+            context.sizes = context
+                .sizes
+                .with_mtu(Mtu::Bytes2048.code())
+                .with_log_message_bytes(11);
+        }
+        context.uar = self.page(owner).into();
+        context.qpn = Qpn::new(queue.number).into();
+        context.pd = self.brand(owner).domain().into();
+        context.wqe_base = 0.into();
+        context.wqe_key = queue.memory.into();
+        context.send_cq = CqNumber::new(send_cq).into();
+        context.receive_cq = CqNumber::new(receive_cq).into();
+        context.read_buffers = ((self.plan.read_buffers + read_buffers) as u32).into();
+        context.responder = context
+            .responder
+            .with_signal_all(true)
+            .with_no_credits(srq != 0);
+        context.srq = QpSrq::new()
+            .with_enabled(srq != 0)
+            .with_number(SrqNumber::new(srq));
+        Ok(())
+    }
+}

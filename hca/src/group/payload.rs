@@ -1,0 +1,208 @@
+//! What a work request carries.
+
+use heapless::VecView;
+use tavor_ib::verbs::Part;
+
+use super::Brand;
+use super::ring::Ring;
+use super::slot::{Kind, SlotRef};
+use crate::Buffer;
+use crate::error::{Error, ensure};
+use crate::hw::queue::{DataSegment, InlineHeader};
+use crate::platform::Mapping;
+
+pub(super) const SEGMENT: usize = size_of::<DataSegment>();
+
+/// What a send or RDMA write carries. Each type has its own straight-line code.
+///
+/// | type | carries |
+/// | --- | --- |
+/// | `Part<Buffer>` | part of one buffer |
+/// | `&mut VecView<Part<Buffer>>` | parts of several, in order; posting empties the list |
+/// | `&[u8]` | a copy, up to the queue pair's inline capacity |
+/// | `()` | nothing |
+#[expect(private_bounds, reason = "the trait is sealed")]
+pub trait Payload: Place {}
+
+/// What the card can write into: one [`Part`], or a list of them.
+pub trait Scatter: Payload {}
+
+impl Payload for Part<Buffer> {}
+impl Payload for &mut VecView<Part<Buffer>> {}
+impl Payload for &[u8] {}
+impl Payload for () {}
+impl Scatter for Part<Buffer> {}
+impl Scatter for &mut VecView<Part<Buffer>> {}
+
+/// The size of a payload that has been checked.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Extent {
+    /// The bytes that its segments take in the WQE.
+    pub(super) segments: usize,
+    /// The bytes of the message.
+    pub(super) length: u32,
+    /// Its buffers after the first.
+    pub(super) extras: u8,
+}
+
+pub(super) trait Place {
+    /// Checks it against the group and the ring.
+    fn measure(&self, ring: &Ring, brand: Brand) -> Result<Extent, Error>;
+
+    /// Writes its segments from `offset` in the WQE, and moves its buffers to the slot, which
+    /// holds none.
+    ///
+    /// # Safety
+    ///
+    /// It was measured against `ring`, whose stride allows for what lies before `offset`.
+    unsafe fn place(
+        self,
+        ring: &Ring,
+        slot: SlotRef,
+        offset: usize,
+        kind: Kind,
+        bus: &impl Mapping,
+    );
+}
+
+/// Readies a part for the card. All of a buffer that it will write is invalidated afterwards, so
+/// all of that must be written out now.
+#[inline(always)]
+fn hand_over(part: &Part<Buffer>, kind: Kind, bus: &impl Mapping) {
+    let whole = 0..usize::MAX;
+    let range = if kind.is_inbound() {
+        whole
+    } else {
+        part.range.clone()
+    };
+    part.buffer.sync_for_card(range, bus);
+}
+
+impl Place for Part<Buffer> {
+    #[inline(always)]
+    fn measure(&self, _: &Ring, brand: Brand) -> Result<Extent, Error> {
+        let length = self.buffer.check(&self.range, brand)?;
+        // To the card, a segment of length 0 means 2 GiB.
+        if length == 0 {
+            core::hint::cold_path();
+            return Ok(Extent::default());
+        }
+        Ok(Extent {
+            segments: SEGMENT,
+            length,
+            extras: 0,
+        })
+    }
+
+    #[inline(always)]
+    unsafe fn place(self, _: &Ring, slot: SlotRef, offset: usize, kind: Kind, bus: &impl Mapping) {
+        hand_over(&self, kind, bus);
+        // SAFETY: every ring has room for one segment.
+        unsafe { slot.wqe.put(offset, self.buffer.segment(&self.range)) };
+        slot.buffer.set(Some(self.buffer));
+    }
+}
+
+impl Place for &mut VecView<Part<Buffer>> {
+    fn measure(&self, ring: &Ring, brand: Brand) -> Result<Extent, Error> {
+        ensure(self.len() <= ring.shape.segments.into(), Error::TooLarge)?;
+        let mut whole = Extent::default();
+        for part in self.iter() {
+            let extent = part.measure(ring, brand)?;
+            whole.segments += extent.segments;
+            whole.length = whole.length.saturating_add(extent.length);
+        }
+        ensure(whole.length <= 1 << 31, Error::TooLarge)?;
+        whole.extras = self.len().saturating_sub(1) as u8;
+        Ok(whole)
+    }
+
+    unsafe fn place(
+        self,
+        ring: &Ring,
+        slot: SlotRef,
+        mut offset: usize,
+        kind: Kind,
+        bus: &impl Mapping,
+    ) {
+        for part in self.iter() {
+            hand_over(part, kind, bus);
+            if !part.range.is_empty() {
+                // SAFETY: there are no more parts than the ring has room for.
+                unsafe { slot.wqe.put(offset, part.buffer.segment(&part.range)) };
+                offset += SEGMENT;
+            }
+        }
+        let extras = ring.extras(slot).iter().take(self.len().saturating_sub(1));
+        for place in extras.chain([&slot.buffer]) {
+            place.set(self.pop().map(|part| part.buffer));
+        }
+    }
+}
+
+impl Place for &[u8] {
+    #[inline(always)]
+    fn measure(&self, ring: &Ring, _: Brand) -> Result<Extent, Error> {
+        ensure(self.len() <= ring.shape.inline.into(), Error::TooLarge)?;
+        if self.is_empty() {
+            core::hint::cold_path();
+            return Ok(Extent::default());
+        }
+        let length = self.len() as u16;
+        Ok(Extent {
+            segments: InlineHeader { length }.segment_bytes(),
+            length: length.into(),
+            extras: 0,
+        })
+    }
+
+    #[inline(always)]
+    unsafe fn place(self, _: &Ring, slot: SlotRef, offset: usize, _: Kind, _: &impl Mapping) {
+        let length = self.len() as u16;
+        // SAFETY: the bytes are within the ring's inline capacity.
+        unsafe {
+            slot.wqe.put(offset, InlineHeader { length }.encode());
+            let data = slot.wqe.0.add(offset + InlineHeader::SIZE).as_ptr();
+            data.copy_from_nonoverlapping(self.as_ptr(), self.len());
+        }
+    }
+}
+
+impl Place for () {
+    #[inline(always)]
+    fn measure(&self, _: &Ring, _: Brand) -> Result<Extent, Error> {
+        Ok(Extent::default())
+    }
+
+    #[inline(always)]
+    unsafe fn place(self, _: &Ring, _: SlotRef, _: usize, _: Kind, _: &impl Mapping) {}
+}
+
+/// A whole packet for QP0 or QP1, less the ICRC, for which the card wants four inline bytes.
+pub(super) struct Packet(pub(super) Part<Buffer>);
+
+impl Place for Packet {
+    fn measure(&self, ring: &Ring, brand: Brand) -> Result<Extent, Error> {
+        Ok(Extent {
+            segments: 2 * SEGMENT,
+            ..self.0.measure(ring, brand)?
+        })
+    }
+
+    unsafe fn place(
+        self,
+        ring: &Ring,
+        slot: SlotRef,
+        offset: usize,
+        kind: Kind,
+        bus: &impl Mapping,
+    ) {
+        // SAFETY: a header and two segments fit any WQE.
+        unsafe {
+            self.0.place(ring, slot, offset, kind, bus);
+            [0; 4]
+                .as_slice()
+                .place(ring, slot, offset + SEGMENT, kind, bus);
+        }
+    }
+}

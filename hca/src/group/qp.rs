@@ -1,0 +1,364 @@
+//! Queue pairs: making, resetting and destroying them.
+
+use tavor_ib::verbs::{QpCapacity, QpConfig, QpState, RemoteAccess, Service, Tag};
+use tavor_ib::{Gid, QKey, Qpn};
+
+use super::payload::SEGMENT;
+use super::ring::{Ring, Shape};
+use super::send::{DATAGRAM, HEADER, REMOTE};
+use super::srq::SrqRecord;
+use super::table::{Handle, Record, Table};
+use super::{Cq, Group, Srq, receive};
+use crate::Buffer;
+use crate::boundary::{Memory, MulticastRequest, Privileged, Purpose, QpRequest, Verb};
+use crate::error::{Error, Resource, ensure};
+use crate::hw::control::ServiceCode;
+use crate::hw::queue::{AddressVectorEntry, DatagramSegment, InlineHeader, Side};
+use crate::platform::{Mapping, whole_pages};
+use crate::records::Carver;
+
+/// A queue pair of one [`Group`]. Any other refuses it, as does that one once it is destroyed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+pub struct Qp(pub(super) Handle);
+
+impl Qp {
+    /// The bytes that a queue pair with its own receive queue takes from the platform.
+    pub fn memory(service: Service, capacity: &QpCapacity) -> usize {
+        let [receive, send] = shapes(service, capacity);
+        let records = receive.record_bytes().saturating_add(send.record_bytes());
+        whole_pages(send.end() as usize).saturating_add(whole_pages(records))
+    }
+}
+
+/// The receive queue, and the send queue after it.
+fn shapes(service: Service, capacity: &QpCapacity) -> [Shape; 2] {
+    let (scatter, gather) = (capacity.scatter.max(1), capacity.gather.max(1));
+    let bytes = HEADER + SEGMENT * usize::from(scatter);
+    let receive = Shape::new(capacity.receives, bytes, scatter, 0);
+    let length = capacity.inline;
+    let payload = InlineHeader { length }
+        .segment_bytes()
+        .max(SEGMENT * usize::from(gather));
+    // Each datagram's address vector is copied to the end of its WQE's place. So no table of them
+    // can fill up, and none can change while a send names it.
+    let bytes = match service {
+        Service::Rc | Service::Uc => REMOTE + payload,
+        Service::Ud => DATAGRAM + payload + size_of::<AddressVectorEntry>(),
+    };
+    let mut send = Shape::new(capacity.sends, bytes, gather, receive.end());
+    send.inline = length;
+    [receive, send]
+}
+
+/// What a batch is for. Each has a gate: the record's stamp while that is allowed, or else 0. So
+/// one comparison checks the handle, the service and the state.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Gate {
+    Connected,
+    Datagram,
+    Receive,
+}
+
+pub(super) struct QpRecord {
+    gates: [u32; 3],
+    /// Its number; while vacant, something that no completion can hold.
+    pub(super) number: u32,
+    pub(super) send: Ring,
+    pub(super) receive: Ring,
+    /// Where in a datagram's WQE its address vector goes.
+    pub(super) vector_offset: u16,
+    pub(super) service: Service,
+    /// The state last asked for. The card may since have failed it.
+    state: QpState,
+    /// What the peer may do, and how many reads at once: the card needs to be told both together.
+    pub(super) access: RemoteAccess,
+    pub(super) responder_resources: u8,
+    /// The top of the next number given to this record, so that late packets miss it.
+    generation: u8,
+    stamp: u32,
+    cqs: Option<[Cq; 2]>,
+    srq: Option<Srq>,
+    memory: Memory,
+}
+
+impl Record for QpRecord {
+    const VACANT: Self = Self {
+        gates: [0; 3],
+        number: u32::MAX,
+        send: Ring::VACANT,
+        receive: Ring::VACANT,
+        vector_offset: 0,
+        service: Service::Rc,
+        state: QpState::Reset,
+        access: RemoteAccess::NONE,
+        responder_resources: 0,
+        generation: 0,
+        stamp: 0,
+        cqs: None,
+        srq: None,
+        memory: Memory::VACANT,
+    };
+    const RESOURCE: Resource = Resource::Qps;
+
+    #[inline(always)]
+    fn stamp(&self) -> u32 {
+        self.stamp
+    }
+}
+
+impl QpRecord {
+    pub(super) fn state(&self) -> QpState {
+        self.state
+    }
+
+    pub(super) fn set_state(&mut self, state: QpState) {
+        self.state = state;
+        let receives = state != QpState::Reset;
+        let sends = receives && !matches!(state, QpState::Init | QpState::ReadyToReceive);
+        let open = |gate, ready| {
+            if ready && self.suits(gate) {
+                self.stamp
+            } else {
+                0
+            }
+        };
+        self.gates = [
+            open(Gate::Connected, sends),
+            open(Gate::Datagram, sends),
+            open(Gate::Receive, receives),
+        ];
+    }
+
+    fn suits(&self, gate: Gate) -> bool {
+        match gate {
+            Gate::Connected => self.service != Service::Ud,
+            Gate::Datagram => self.service == Service::Ud,
+            Gate::Receive => self.srq.is_none(),
+        }
+    }
+
+    /// The queue that one side of it takes requests from.
+    pub(super) fn ring<'a>(
+        &'a mut self,
+        side: Side,
+        srqs: &'a mut Table<SrqRecord>,
+    ) -> Option<&'a mut Ring> {
+        match (side, self.srq) {
+            (Side::Send, _) => Some(&mut self.send),
+            (Side::Receive, None) => Some(&mut self.receive),
+            (Side::Receive, Some(srq)) => Some(&mut srqs.get(srq.0).ok()?.ring),
+        }
+    }
+
+    fn request(&self) -> QpRequest {
+        QpRequest {
+            number: self.number,
+            ..QpRequest::default()
+        }
+    }
+}
+
+impl Table<QpRecord> {
+    /// The record of `qp`, if it may take such a batch.
+    #[inline(always)]
+    pub(super) fn enter(&mut self, qp: Qp, gate: Gate) -> Result<&mut QpRecord, Error> {
+        #[cold]
+        #[inline(never)]
+        fn refusal(record: &QpRecord, qp: Qp, gate: Gate) -> Error {
+            match (record.stamp == qp.0.stamp.get(), record.suits(gate)) {
+                (false, _) => Error::InvalidHandle,
+                (true, false) => Error::InvalidArgument,
+                (true, true) => Error::InvalidState,
+            }
+        }
+
+        match self.records.get_mut(qp.0.index as usize) {
+            Some(record) if record.gates[gate as usize] == qp.0.stamp.get() => Ok(record),
+            Some(record) => Err(refusal(record, qp, gate)),
+            None => {
+                core::hint::cold_path();
+                Err(Error::InvalidHandle)
+            }
+        }
+    }
+
+    /// The live record that the card calls `number`. No record's place is all ones.
+    #[inline(always)]
+    pub(super) fn numbered(&mut self, number: u32) -> Option<&mut QpRecord> {
+        let index = (number & 0xffff).wrapping_sub(self.first);
+        let record = self.records.get_mut(index as usize)?;
+        (record.number == number).then_some(record)
+    }
+}
+
+impl<M: Mapping> Group<M> {
+    /// Makes a queue pair in the reset state, and gives its number on the wire (`ibv_create_qp`).
+    pub fn create_qp(
+        &mut self,
+        privileged: &mut dyn Privileged,
+        config: &QpConfig<Cq, Srq>,
+    ) -> Result<(Qp, Qpn), Error> {
+        let code = match config.service {
+            Service::Rc => ServiceCode::RC,
+            Service::Uc => ServiceCode::UC,
+            Service::Ud => ServiceCode::UD,
+        };
+        self.create_as(privileged, config, code)
+    }
+
+    /// Makes QP0 or QP1 of a port, which is the group's record `index`.
+    pub(crate) fn create_special_qp(
+        &mut self,
+        privileged: &mut dyn Privileged,
+        index: usize,
+        config: &QpConfig<Cq, Srq>,
+    ) -> Result<(Qp, Qpn), Error> {
+        self.qps.seek(index);
+        self.create_as(privileged, config, ServiceCode::MLX)
+    }
+
+    fn create_as(
+        &mut self,
+        privileged: &mut dyn Privileged,
+        config: &QpConfig<Cq, Srq>,
+        code: ServiceCode,
+    ) -> Result<(Qp, Qpn), Error> {
+        let (id, limits, mut capacity) = (self.id(), self.limits(), config.capacity);
+        if config.srq.is_some() {
+            (capacity.receives, capacity.scatter) = (0, 1);
+        }
+        let fits = capacity.sends.max(capacity.receives) <= limits.queue_depth
+            && capacity.gather.max(capacity.scatter) <= limits.gather
+            && capacity.inline <= limits.inline;
+        ensure(fits, Error::TooLarge)?;
+        let mut request = QpRequest {
+            service: code.0.into(),
+            send_cq: self.cqs.number(config.send_cq.0)?,
+            receive_cq: self.cqs.number(config.receive_cq.0)?,
+            srq: config.srq.map_or(Ok(0), |srq| self.srqs.number(srq.0))?,
+            ..QpRequest::default()
+        };
+        let (record, handle, place) = self.qps.vacancy()?;
+        let [receive, send] = shapes(config.service, &capacity);
+        let (bytes, records) = (
+            send.end().max(1),
+            receive.record_bytes() + send.record_bytes(),
+        );
+        let memory = privileged.allocate(id, Purpose::Requests, bytes as usize, records)?;
+        request.memory = memory.key.0;
+        request.number = u32::from(record.generation) << 16 | place;
+        if let Err(error) = id.call(privileged, Verb::CreateQp, &mut request) {
+            // SAFETY: nothing refers to the memory.
+            unsafe { id.discard(privileged, memory) };
+            return Err(error);
+        }
+        // SAFETY: the memory was allocated for these rings, and is released only after them.
+        unsafe {
+            let mut carver = Carver::new(memory.records);
+            record.receive = Ring::new(receive, false, memory.shared, &mut carver);
+            record.send = Ring::new(send, false, memory.shared, &mut carver);
+        }
+        record.number = request.number;
+        record.service = config.service;
+        record.stamp = handle.stamp.get();
+        record.cqs = Some([config.send_cq, config.receive_cq]);
+        record.srq = config.srq;
+        record.memory = memory;
+        record.vector_offset = (send.stride() - size_of::<AddressVectorEntry>()) as u16;
+        receive::prepare(&record.receive, true, self.page.bus());
+        for slot in record.send.slots().filter(|_| code == ServiceCode::UD) {
+            let vector = slot.address().get() + u32::from(record.vector_offset);
+            let segment = DatagramSegment::new(memory.key, vector.into(), Qpn::new(0), QKey(0));
+            // SAFETY: a datagram queue pair's WQEs have room for the segment.
+            unsafe { slot.wqe.put(HEADER, segment) };
+        }
+        Ok((Qp(handle), Qpn::new(record.number)))
+    }
+
+    /// Returns a queue pair to the reset state. Its unpolled completions vanish, and `reclaim`
+    /// gets each buffer that it held or had taken from a shared receive queue.
+    pub fn reset_qp(
+        &mut self,
+        privileged: &mut dyn Privileged,
+        qp: Qp,
+        mut reclaim: impl FnMut(Buffer, Tag),
+    ) -> Result<(), Error> {
+        self.stop(privileged, Verb::ResetQp, qp, &mut reclaim)
+    }
+
+    /// Resets and destroys a queue pair that is in no multicast group (`ibv_destroy_qp`).
+    pub fn destroy_qp(
+        &mut self,
+        privileged: &mut dyn Privileged,
+        qp: Qp,
+        mut reclaim: impl FnMut(Buffer, Tag),
+    ) -> Result<(), Error> {
+        self.stop(privileged, Verb::DestroyQp, qp, &mut reclaim)
+    }
+
+    fn stop(
+        &mut self,
+        privileged: &mut dyn Privileged,
+        verb: Verb,
+        qp: Qp,
+        reclaim: &mut dyn FnMut(Buffer, Tag),
+    ) -> Result<(), Error> {
+        let id = self.id();
+        let record = self.qps.get(qp.0)?;
+        let [send_cq, receive_cq] = record.cqs.ok_or(Error::InvalidHandle)?;
+        let cqs = [Some(receive_cq), (send_cq != receive_cq).then_some(send_cq)];
+        for cq in cqs.iter().flatten() {
+            ensure(self.cqs.get(cq.0)?.next.is_none(), Error::InUse)?;
+        }
+        id.call(privileged, verb, &mut record.request())?;
+        record.set_state(QpState::Reset);
+        (record.access, record.responder_resources) = (RemoteAccess::NONE, 0);
+        for cq in cqs.iter().flatten() {
+            let shared = record.srq.and_then(|srq| self.srqs.get(srq.0).ok());
+            let (qpn, shared) = (Qpn::new(record.number), shared.map(|srq| &mut srq.ring));
+            self.cqs.get(cq.0)?.purge(qpn, shared, &self.page, reclaim);
+        }
+        record.send.clear(self.page.bus(), reclaim);
+        record.receive.clear(self.page.bus(), reclaim);
+        if verb == Verb::DestroyQp {
+            let (memory, generation) = (record.memory, record.generation.wrapping_add(1));
+            *record = QpRecord::VACANT;
+            record.generation = generation;
+            // SAFETY: the record that referred to it is gone.
+            unsafe { id.discard(privileged, memory) };
+        }
+        Ok(())
+    }
+
+    /// Lets a datagram queue pair receive a multicast group's packets (`ibv_attach_mcast`).
+    /// Attaching twice is the same as once.
+    pub fn attach_multicast(
+        &mut self,
+        privileged: &mut dyn Privileged,
+        qp: Qp,
+        group: Gid,
+    ) -> Result<(), Error> {
+        let number = self.qps.get(qp.0)?.number;
+        self.id().call(
+            privileged,
+            Verb::AttachMulticast,
+            &mut MulticastRequest { number, group },
+        )
+    }
+
+    /// Undoes [`Group::attach_multicast`] (`ibv_detach_mcast`).
+    pub fn detach_multicast(
+        &mut self,
+        privileged: &mut dyn Privileged,
+        qp: Qp,
+        group: Gid,
+    ) -> Result<(), Error> {
+        let number = self.qps.get(qp.0)?.number;
+        self.id().call(
+            privileged,
+            Verb::DetachMulticast,
+            &mut MulticastRequest { number, group },
+        )
+    }
+}

@@ -1,0 +1,88 @@
+//! A group's records of one kind of queue, and the handles that name them.
+
+use core::fmt;
+use core::num::NonZeroU32;
+
+use crate::error::{Error, Resource};
+use crate::records::{Carver, Records};
+
+/// A record's place, and the stamp that it was given when its object was made.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+pub(super) struct Handle {
+    pub(super) index: u32,
+    pub(super) stamp: NonZeroU32,
+}
+
+pub(super) trait Record {
+    const VACANT: Self;
+    const RESOURCE: Resource;
+
+    /// The stamp of its handle, or 0 while it is vacant.
+    fn stamp(&self) -> u32;
+}
+
+pub(super) struct Table<T> {
+    pub(super) records: Records<T>,
+    /// The card's number for the first record.
+    pub(super) first: u32,
+    cursor: usize,
+    last_stamp: u32,
+}
+
+impl<T> fmt::Debug for Table<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.records.fmt(f)
+    }
+}
+
+impl<T: Record> Table<T> {
+    pub(super) fn new(carver: &mut Carver, count: u16, first: u32, seed: u32) -> Self {
+        Self {
+            records: carver.take(count.into(), |_| T::VACANT),
+            first,
+            cursor: 0,
+            last_stamp: seed,
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn get(&mut self, handle: Handle) -> Result<&mut T, Error> {
+        match self.records.get_mut(handle.index as usize) {
+            Some(record) if record.stamp() == handle.stamp.get() => Ok(record),
+            _ => {
+                core::hint::cold_path();
+                Err(Error::InvalidHandle)
+            }
+        }
+    }
+
+    /// The card's number for a live object.
+    pub(super) fn number(&mut self, handle: Handle) -> Result<u32, Error> {
+        self.get(handle)?;
+        Ok(self.first + handle.index)
+    }
+
+    /// Makes the next search for a vacancy start at `index`.
+    pub(super) fn seek(&mut self, index: usize) {
+        self.cursor = index;
+    }
+
+    /// A vacant record, its next handle and its number. They are taken in turn, so that a number
+    /// rests for as long as it can.
+    pub(super) fn vacancy(&mut self) -> Result<(&mut T, Handle, u32), Error> {
+        let vacant = |record: &T| record.stamp() == 0;
+        let later = self.records.get(self.cursor..).unwrap_or_default();
+        let index = match later.iter().position(vacant) {
+            Some(ahead) => self.cursor + ahead,
+            None => self.records.iter().position(vacant).unwrap_or(usize::MAX),
+        };
+        let record = self.records.get_mut(index);
+        let record = record.ok_or(Error::Exhausted(T::RESOURCE))?;
+        let stamp = NonZeroU32::new(self.last_stamp.wrapping_add(1)).unwrap_or(NonZeroU32::MIN);
+        self.cursor = index + 1;
+        self.last_stamp = stamp.get();
+        let index = index as u32;
+        Ok((record, Handle { index, stamp }, self.first + index))
+    }
+}

@@ -1,0 +1,259 @@
+//! Which changes of state a queue pair has, and the attributes that each takes.
+
+use tavor_ib::verbs::{QpAttributes, QpState, RemoteAccess, Service};
+use tavor_ib::{Mtu, PKeyIndex, PortNumber, Psn, RnrTimer, Timeout};
+
+use super::{Group, Qp, QpStatus, attributes};
+use crate::boundary::{ContextRequest, Privileged, Verb};
+use crate::error::{Error, ensure};
+use crate::hw::control::Opcode;
+use crate::platform::Mapping;
+
+macro_rules! attributes {
+    ($($name:ident: $field:ident,)+) => {
+        /// A field of [`QpAttributes`].
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        #[cfg_attr(feature = "defmt", derive(defmt::Format))]
+        pub enum Attribute {
+            $(#[doc = concat!("[`QpAttributes::", stringify!($field), "`].")] $name,)+
+        }
+
+        impl Set {
+            /// Those that `attributes` has.
+            fn of(attributes: &QpAttributes) -> Self {
+                Self(0 $(| u32::from(attributes.$field.is_some()) << Attribute::$name as u32)+)
+            }
+
+            fn first(self) -> Option<Attribute> {
+                [$(Attribute::$name,)+].get(self.0.trailing_zeros() as usize).copied()
+            }
+        }
+    };
+}
+
+attributes! {
+    Port: port,
+    PKeyIndex: pkey_index,
+    QKey: qkey,
+    Access: access,
+    Path: path,
+    Mtu: mtu,
+    RemoteQpn: remote_qpn,
+    ReceivePsn: receive_psn,
+    ResponderResources: responder_resources,
+    RnrTimer: rnr_timer,
+    SendPsn: send_psn,
+    AckTimeout: ack_timeout,
+    Retries: retries,
+    RnrRetries: rnr_retries,
+    InitiatorDepth: initiator_depth,
+    Alternate: alternate,
+    Migration: migration,
+}
+
+/// Some attributes.
+#[derive(Clone, Copy)]
+pub(super) struct Set(u32);
+
+macro_rules! set {
+    ($($name:ident),*) => { Set(0 $(| 1 << Attribute::$name as u32)*) };
+}
+
+impl Set {
+    /// `value`, if `attribute` is one of these.
+    #[inline(always)]
+    pub(super) fn pick<T>(self, attribute: Attribute, value: Option<T>) -> Option<T> {
+        value.filter(|_| self.0 >> attribute as u32 & 1 != 0)
+    }
+
+    /// Those that mean anything to a queue pair of `service`.
+    fn for_service(service: Service) -> Self {
+        match service {
+            Service::Ud => set!(Port, PKeyIndex, QKey, SendPsn),
+            Service::Uc => set!(
+                Port, PKeyIndex, Access, Path, Mtu, RemoteQpn, ReceivePsn, SendPsn, Alternate,
+                Migration
+            ),
+            Service::Rc => Self(!set!(QKey).0),
+        }
+    }
+}
+
+struct Transition {
+    opcode: Opcode,
+    required: Set,
+    allowed: Set,
+}
+
+impl Transition {
+    fn between(from: QpState, to: QpState, service: Service) -> Result<Self, Error> {
+        use QpState::{Init, ReadyToReceive, ReadyToSend, Reset, SendQueueDrained, SendQueueError};
+        let local = set!(Port, PKeyIndex, QKey, Access);
+        let live = set!(QKey, Access, RnrTimer, Alternate, Migration);
+        let (opcode, required, optional) = match (from, to) {
+            (Reset, Init) => (Opcode::RST2INIT, local, set!()),
+            (Init, Init) => (Opcode::INIT2INIT, set!(), local),
+            (Init, ReadyToReceive) => (
+                Opcode::INIT2RTR,
+                set!(
+                    Path,
+                    Mtu,
+                    RemoteQpn,
+                    ReceivePsn,
+                    ResponderResources,
+                    RnrTimer
+                ),
+                set!(PKeyIndex, QKey, Access, Alternate),
+            ),
+            (ReadyToReceive, ReadyToSend) => (
+                Opcode::RTR2RTS,
+                set!(SendPsn, AckTimeout, Retries, RnrRetries, InitiatorDepth),
+                live,
+            ),
+            (ReadyToSend, ReadyToSend) => (Opcode::RTS2RTS, set!(), live),
+            (ReadyToSend, SendQueueDrained) => (Opcode::RTS2SQD, set!(), set!()),
+            (SendQueueDrained, ReadyToSend) => (Opcode::SQD2RTS, set!(), live),
+            (SendQueueDrained, SendQueueDrained) => {
+                let fixed = set!(Mtu, RemoteQpn, ReceivePsn, SendPsn);
+                (Opcode::SQD2SQD, set!(), Set(!fixed.0))
+            }
+            (SendQueueError, ReadyToSend) => (Opcode::SQERR2RTS, set!(), set!(QKey, Access)),
+            (from, QpState::Error) if from != Reset => (Opcode::TO_ERROR, set!(), set!()),
+            _ => return Err(Error::Transition { from, to }),
+        };
+        let meaningful = Set::for_service(service).0;
+        Ok(Self {
+            opcode,
+            required: Set(required.0 & meaningful),
+            allowed: Set((required.0 | optional.0) & meaningful),
+        })
+    }
+}
+
+impl<M: Mapping> Group<M> {
+    /// Moves a queue pair to any state but reset (`ibv_modify_qp`). The transition must have each
+    /// attribute that InfiniBand requires of it, and none that it does not allow.
+    pub fn modify_qp(
+        &mut self,
+        privileged: &mut dyn Privileged,
+        qp: Qp,
+        to: QpState,
+        attributes: &QpAttributes,
+    ) -> Result<(), Error> {
+        let record = self.qps.get(qp.0)?;
+        let (service, mut from) = (record.service, record.state());
+        // A queue pair that sends may have failed by itself.
+        if matches!(from, QpState::ReadyToSend | QpState::SendQueueDrained) && to != QpState::Error
+        {
+            from = attributes::state(&self.context(privileged, qp)?.mailbox.context)?;
+        }
+        let transition = Transition::between(from, to, service)?;
+        if let Some(attribute) = Set(Set::of(attributes).0 & !transition.allowed.0).first() {
+            return Err(Error::ForbiddenAttribute(attribute));
+        }
+        self.transit(privileged, qp, to, &transition, attributes)
+    }
+
+    /// Takes a queue pair from reset to ready to send, giving each step the attributes that it
+    /// takes. A failure leaves it in the last state that it reached.
+    ///
+    /// A connection needs `path` and `remote_qpn`, and a datagram queue pair `qkey`. The defaults
+    /// are the path's port or else the first, the first partition, no remote access, an MTU of
+    /// 1024, sequence numbers 0, as many reads as the profile allows, an RNR timer of 0.64 ms, an
+    /// acknowledgement timeout of 67 ms, 7 retries and endless RNR retries.
+    pub fn make_ready(
+        &mut self,
+        privileged: &mut dyn Privileged,
+        qp: Qp,
+        attributes: &QpAttributes,
+    ) -> Result<(), Error> {
+        let reads = self.limits().responder_resources;
+        let mut all = *attributes;
+        all.port
+            .get_or_insert(all.path.map_or(PortNumber::ONE, |path| path.port));
+        all.pkey_index.get_or_insert(PKeyIndex::new(0));
+        all.access.get_or_insert(RemoteAccess::NONE);
+        all.mtu.get_or_insert(Mtu::Bytes1024);
+        all.receive_psn.get_or_insert(Psn::new(0));
+        all.send_psn.get_or_insert(Psn::new(0));
+        all.responder_resources.get_or_insert(reads);
+        all.initiator_depth.get_or_insert(reads);
+        all.rnr_timer.get_or_insert(RnrTimer::new(12));
+        all.ack_timeout.get_or_insert(Timeout::new(14));
+        all.retries.get_or_insert(7);
+        all.rnr_retries.get_or_insert(7);
+        for to in [QpState::Init, QpState::ReadyToReceive, QpState::ReadyToSend] {
+            let record = self.qps.get(qp.0)?;
+            let transition = Transition::between(record.state(), to, record.service)?;
+            self.transit(privileged, qp, to, &transition, &all)?;
+        }
+        Ok(())
+    }
+
+    /// What the card holds of a queue pair (`ibv_query_qp`).
+    pub fn query_qp(&mut self, privileged: &mut dyn Privileged, qp: Qp) -> Result<QpStatus, Error> {
+        let record = self.qps.get(qp.0)?;
+        if record.state() == QpState::Reset {
+            return Ok(QpStatus::reset());
+        }
+        let meaningful = Set::for_service(record.service);
+        attributes::decode(&self.context(privileged, qp)?.mailbox.context, meaningful)
+    }
+
+    fn context(
+        &mut self,
+        privileged: &mut dyn Privileged,
+        qp: Qp,
+    ) -> Result<ContextRequest, Error> {
+        let mut request = ContextRequest {
+            number: self.qps.get(qp.0)?.number,
+            ..ContextRequest::default()
+        };
+        self.id().call(privileged, Verb::QueryQp, &mut request)?;
+        Ok(request)
+    }
+
+    fn transit(
+        &mut self,
+        privileged: &mut dyn Privileged,
+        qp: Qp,
+        to: QpState,
+        transition: &Transition,
+        attributes: &QpAttributes,
+    ) -> Result<(), Error> {
+        let present = Set::of(attributes).0;
+        if let Some(attribute) = Set(transition.required.0 & !present).first() {
+            return Err(Error::MissingAttribute(attribute));
+        }
+        let given = Set(present & transition.allowed.0);
+        for (attribute, valid) in attributes::validity(attributes, &self.charter.card) {
+            let valid = given.pick(attribute, valid) != Some(false);
+            ensure(valid, Error::InvalidAttribute(attribute))?;
+        }
+        let record = self.qps.get(qp.0)?;
+        let access = given.pick(Attribute::Access, attributes.access);
+        let reads = given.pick(
+            Attribute::ResponderResources,
+            attributes.responder_resources,
+        );
+        let responder = (
+            access.unwrap_or(record.access),
+            reads.unwrap_or(record.responder_resources),
+        );
+        let mut request = ContextRequest {
+            number: record.number,
+            opcode: transition.opcode.0.into(),
+            ..ContextRequest::default()
+        };
+        attributes::encode(&mut request.mailbox, to, attributes, given);
+        if access.is_some() || reads.is_some() {
+            attributes::encode_access(&mut request.mailbox, responder);
+        }
+        self.charter
+            .id
+            .call(privileged, Verb::ModifyQp, &mut request)?;
+        (record.access, record.responder_resources) = responder;
+        record.set_state(to);
+        Ok(())
+    }
+}

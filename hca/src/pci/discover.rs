@@ -1,0 +1,73 @@
+//! Finding cards, and measuring their BARs.
+
+use pci_types::{CommandRegister, ConfigRegionAccess, PciAddress};
+
+use super::Config;
+use super::config::COMMAND;
+use crate::platform::{Bar, BusAddress};
+
+/// A card that [`discover`] found.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Function {
+    /// Its place on the bus.
+    pub address: PciAddress,
+    /// Its PCI device id: 0x5a44 for an MT23108, or 0x6278 for an MT25208.
+    pub device: u16,
+}
+
+/// The cards in a PCI segment, in order of address. This writes nothing, and expects bus numbers
+/// and BARs to have been assigned already.
+pub fn discover(config: &impl ConfigRegionAccess, segment: u16) -> impl Iterator<Item = Function> {
+    slots(segment, u8::MAX).filter_map(move |address| {
+        let function = Config {
+            access: config,
+            address,
+        };
+        function.is_card().then(|| Function {
+            address,
+            device: function.id().1,
+        })
+    })
+}
+
+/// Function 0 of each device on the buses up to `last_bus`. Cards and their bridges have no other.
+pub(super) fn slots(segment: u16, last_bus: u8) -> impl DoubleEndedIterator<Item = PciAddress> {
+    (0..(u16::from(last_bus) + 1) * 32)
+        .map(move |slot| PciAddress::new(segment, (slot / 32) as u8, (slot % 32) as u8, 0))
+}
+
+impl Function {
+    /// The bus address and size of a BAR, unless it is absent or has not been assigned.
+    ///
+    /// # Safety
+    ///
+    /// Nothing is using the card, which does not decode its BARs meanwhile.
+    pub unsafe fn measure(
+        &self,
+        config: &impl ConfigRegionAccess,
+        bar: Bar,
+    ) -> Option<(BusAddress, u64)> {
+        let function = Config {
+            access: config,
+            address: self.address,
+        };
+        let (low, high) = (bar.config_offset(), bar.config_offset() + 4);
+        let read = || u64::from(function.read(high)) << 32 | u64::from(function.read(low));
+        let (command, start) = (function.read(COMMAND) & 0xffff, read());
+        // SAFETY: decoding is off while the BAR is elsewhere, and everything is put back.
+        let mask = unsafe {
+            let write = |value: u64| {
+                function.write(low, value as u32);
+                function.write(high, (value >> 32) as u32);
+            };
+            function.command(CommandRegister::empty(), CommandRegister::MEMORY_ENABLE);
+            write(u64::MAX);
+            let mask = read();
+            write(start);
+            function.write(COMMAND, command);
+            mask
+        };
+        let (start, mask) = (start & !0xf, mask & !0xf);
+        (start != 0 && mask != 0).then(|| (BusAddress(start), mask & mask.wrapping_neg()))
+    }
+}

@@ -1,0 +1,81 @@
+//! Tables of the driver's own records, in memory from the platform.
+
+use core::fmt;
+use core::ops::{Deref, DerefMut};
+use core::ptr::NonNull;
+
+/// The alignment of every table.
+pub(crate) const ALIGN: usize = 64;
+
+/// Sole ownership of a table. Whoever allocated its memory frees that once this is gone.
+pub(crate) struct Records<T>(NonNull<[T]>);
+
+impl<T> Records<T> {
+    pub(crate) const EMPTY: Self = Self(NonNull::slice_from_raw_parts(NonNull::dangling(), 0));
+
+    /// The bytes that [`Carver::take`] uses for `count` records.
+    pub(crate) const fn bytes(count: usize) -> usize {
+        const { assert!(align_of::<T>() <= ALIGN) };
+        count
+            .saturating_mul(size_of::<T>())
+            .saturating_add(ALIGN - 1)
+            & !(ALIGN - 1)
+    }
+}
+
+impl<T> Deref for Records<T> {
+    type Target = [T];
+
+    #[inline(always)]
+    fn deref(&self) -> &[T] {
+        // SAFETY: the carver initialised the table and gave it to this value alone.
+        unsafe { self.0.as_ref() }
+    }
+}
+
+impl<T> DerefMut for Records<T> {
+    #[inline(always)]
+    fn deref_mut(&mut self) -> &mut [T] {
+        // SAFETY: as in `deref`.
+        unsafe { self.0.as_mut() }
+    }
+}
+
+impl<T> fmt::Debug for Records<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} records", self.len())
+    }
+}
+
+// SAFETY: it owns its records, like a box.
+unsafe impl<T: Send> Send for Records<T> {}
+
+/// Cuts tables from the front of an allocation.
+pub(crate) struct Carver(NonNull<u8>);
+
+impl Carver {
+    /// # Safety
+    ///
+    /// `memory` is aligned to [`ALIGN`], has room for every table that will be taken, and is used
+    /// for nothing else while they are.
+    pub(crate) unsafe fn new(memory: NonNull<u8>) -> Self {
+        Self(memory)
+    }
+
+    /// Where the next table will start.
+    pub(crate) fn next<T>(&self) -> NonNull<T> {
+        self.0.cast()
+    }
+
+    pub(crate) fn take<T>(&mut self, count: usize, mut make: impl FnMut(usize) -> T) -> Records<T> {
+        let first = self.next::<T>();
+        // SAFETY: the maker of this carver vouched for the room and the alignment.
+        unsafe {
+            for index in 0..count {
+                first.add(index).write(make(index));
+            }
+            self.0 = self.0.add(Records::<T>::bytes(count));
+        }
+        Records(NonNull::slice_from_raw_parts(first, count))
+    }
+}
