@@ -127,7 +127,7 @@ impl Exchanges {
     /// The open request that `response` answers.
     pub(super) fn request_of(&self, response: &Smp) -> Option<(At, Request)> {
         let transaction = response.header.transaction.get();
-        let job = SwitchId((transaction.0 >> 40) as usize).port((transaction.0 >> 32) as u8);
+        let job = job_of(response);
         let exchange = self.open.get(&job)?;
         let matches = exchange.transaction == transaction
             && exchange.request.attribute() == response.header.attribute.get();
@@ -166,4 +166,10 @@ impl Exchanges {
     pub(super) fn switches_are_idle(&self) -> bool {
         self.woken.is_empty() && self.with_switches == 0
     }
+}
+
+/// The job whose request `response` answers, going by its transaction ID.
+pub(super) fn job_of(response: &Smp) -> At {
+    let place = response.header.transaction.get().0 >> 32;
+    SwitchId((place >> 8) as usize).port(place as u8)
 }

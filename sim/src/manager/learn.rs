@@ -4,11 +4,11 @@ use tavor_ib::mad::subnet::{
     LinearForwardingTable, MulticastForwardingTable, NodeDescription, NodeInfo, NodeKind,
     PKeyTable, PortInfo, Smp, SwitchInfo,
 };
-use tavor_ib::mad::{Attribute, Status, TrapNumber};
+use tavor_ib::mad::{Attribute, Be, Status, TrapNumber};
 use tavor_ib::{Lid, PortNumber, PortState};
 
 use super::Manager;
-use super::exchange::{Request, Target};
+use super::exchange::{Request, Target, job_of};
 use super::routing::Trunks;
 use super::subnet::{At, EndPort, Peer, Switch, SwitchId};
 
@@ -42,10 +42,11 @@ impl Manager {
             NodeInfo::ID => self.learn_peer(job, response.read())?,
             NodeDescription::ID => self.subnet.end_mut(job)?.description = Some(response.read()),
             PKeyTable::ID => {
+                let keys = response.read::<PKeyTable>().keys.map(Be::get);
                 let blocks = &mut self.subnet.end_mut(job)?.pkeys;
                 match blocks.get_mut(modifier as usize) {
-                    Some(block) => *block = response.read(),
-                    None => blocks.push(response.read()),
+                    Some(block) => *block = keys,
+                    None => blocks.push(keys),
                 }
             }
             SwitchInfo::ID => {
@@ -62,6 +63,28 @@ impl Manager {
             _ => return None,
         }
         Some(())
+    }
+
+    /// Takes in a response that nothing waits for. Its request may have been overtaken by a later
+    /// one, and so have undone it.
+    pub(super) fn learn_late(&mut self, response: &Smp) {
+        let (job, modifier) = (job_of(response), response.header.modifier.get());
+        let Some(switch) = self
+            .subnet
+            .switch_mut(job.switch)
+            .filter(|_| job.is_switch())
+        else {
+            return;
+        };
+        match response.header.attribute.get() {
+            LinearForwardingTable::ID => switch.unicast.seen(modifier, &response.read()),
+            MulticastForwardingTable::ID => switch.multicast.seen(modifier, &response.read()),
+            SwitchInfo::ID if response.read::<SwitchInfo>().linear_top.get() != self.lids.top() => {
+                switch.info = None
+            }
+            _ => return,
+        }
+        self.exchanges.wake(job);
     }
 
     /// Has the ports of a switch read again.

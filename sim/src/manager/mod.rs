@@ -125,7 +125,7 @@ impl Manager {
 
     fn receive_response(&mut self, now: Instant, response: &Smp) {
         let Some((job, request)) = self.exchanges.request_of(response) else {
-            return;
+            return self.learn_late(response);
         };
         self.learn(job, &request, response);
         // A response that changed nothing is as good as none, and waits for the retry.
@@ -182,6 +182,10 @@ impl Resident for Manager {
     }
 
     fn poll(&mut self, now: Instant) -> Option<Datagram> {
+        if !self.running {
+            self.wake = None;
+            return None;
+        }
         loop {
             if let Some(datagram) = self.outbox.pop_front() {
                 return Some(datagram);

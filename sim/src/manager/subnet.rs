@@ -6,7 +6,7 @@ use tavor_ib::mad::subnet::{
     LinearForwardingTable, MulticastForwardingTable, NodeDescription, NodeInfo, NodeKind,
     PKeyTable, PortInfo, SwitchInfo,
 };
-use tavor_ib::{Guid, Lid, PortNumber, PortState};
+use tavor_ib::{Guid, Lid, PKey, PortNumber, PortState};
 
 use super::tables::Blocks;
 
@@ -49,7 +49,7 @@ pub(super) struct EndPort {
     /// `info` must be read again.
     pub(super) outdated: bool,
     /// The blocks that have been read, in order.
-    pub(super) pkeys: Vec<PKeyTable>,
+    pub(super) pkeys: Vec<[PKey; PKeyTable::BLOCK]>,
     /// The switches can reach its LID, so it may be told it.
     pub(super) routed: bool,
     /// It is yet to be asked to register again.

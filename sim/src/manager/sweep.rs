@@ -88,21 +88,19 @@ impl Manager {
         if end.pkeys.len() * PKeyTable::BLOCK < capacity {
             return Some(Request::get::<PKeyTable>(target, end.pkeys.len() as u32));
         }
-        let mut tables = end.pkeys.clone();
-        let slots = tables
-            .iter_mut()
-            .flat_map(|table| &mut table.keys)
-            .take(capacity);
-        let mut slots: Vec<_> = slots.collect();
-        let mut keys: Vec<PKey> = slots.iter().map(|slot| slot.get()).collect();
-        place_keys(&mut keys, self.config.keys_of(end));
-        slots
-            .iter_mut()
-            .zip(keys)
-            .for_each(|(slot, key)| slot.set(key));
-
-        let block = (0..tables.len()).find(|&block| tables[block] != end.pkeys[block])?;
-        Some(Request::set(target, block as u32, &tables[block]))
+        let mut blocks = end.pkeys.clone();
+        place_keys(
+            &mut blocks.as_flattened_mut()[..capacity],
+            self.config.keys_of(end),
+        );
+        let block = blocks
+            .iter()
+            .zip(&end.pkeys)
+            .position(|(wanted, held)| wanted != held)?;
+        let table = PKeyTable {
+            keys: blocks[block].map(Into::into),
+        };
+        Some(Request::set(target, block as u32, &table))
     }
 
     /// The PortInfo that gives `end` its addresses, unless it has them and need not be told.

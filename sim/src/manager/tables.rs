@@ -44,6 +44,17 @@ impl<A: Copy + PartialEq> Blocks<A> {
         }
     }
 
+    /// Notes that the switch may hold `block`.
+    pub(super) fn seen(&mut self, modifier: u32, block: &A) {
+        if self
+            .wanted
+            .get(&modifier)
+            .is_some_and(|wanted| wanted != block)
+        {
+            self.unwritten.insert(modifier);
+        }
+    }
+
     /// Notes that the switch has lost its table.
     pub(super) fn lost(&mut self) {
         self.unwritten = self.wanted.keys().copied().collect();

@@ -1,7 +1,8 @@
 //! Links, hosts and the manager itself come and go.
 
-use tavor_ib::mad::admin::JoinState;
-use tavor_ib::mad::{Class, Status};
+use tavor_ib::mad::admin::{JoinState, PathComponents, PathRecord, SaMad};
+use tavor_ib::mad::subnet::LinearForwardingTable;
+use tavor_ib::mad::{Attribute, Class, Method, Status, TransactionId};
 use tavor_ib::{Duration, Lid, PKey, PortNumber, PortState};
 use tavor_sim::agent::{BareAdapter, Identity};
 use tavor_sim::fabric::{Fabric, Fault};
@@ -79,11 +80,10 @@ fn any_storm_of_changes_ends_in_a_working_subnet() {
             .build()
             .unwrap();
         if seed % 2 == 1 {
-            let is_smp = |p: &tavor_sim::fabric::Sighting<'_>| {
-                p.mad()
-                    .is_some_and(|m| m.header.class == Class::SUBNET_DIRECTED)
-            };
-            fabric.inject(Fault::duplicate().when(is_smp).rate(0.02));
+            fabric.inject(Fault::duplicate().rate(0.02));
+            let late = Fault::delay(Duration::from_micros(1 << random.u32(..16))).rate(0.02);
+            fabric
+                .inject(late.when(|p| p.mad().is_some_and(|mad| mad.header.method != Method::SET)));
         }
         let nodes: Vec<_> = fabric.nodes().collect();
         for _ in 0..30 {
@@ -134,6 +134,50 @@ fn a_restart_keeps_lids_and_routes_and_asks_hosts_to_register_again() {
         host.leave(&mut fabric, group, JoinState::FULL),
         Err(Status::INVALID_REQUEST)
     );
+}
+
+#[test]
+fn a_host_not_yet_found_after_a_restart_is_not_declared_absent() {
+    let (mut fabric, [host, slow]) = probed(fat_tree(1, 2, 1), ["host0", "host1"]);
+    fabric.manager_mut().unwrap().stop();
+    fabric.run_for(Duration::from_secs(10));
+    slow.state(&mut fabric).mute = true;
+    fabric.manager_mut().unwrap().start();
+    fabric.run_for(Duration::from_millis(5));
+
+    let wanted = PathRecord {
+        destination_gid: slow.gid(),
+        ..PathRecord::default()
+    };
+    let components = PathComponents::DESTINATION_GID.bits();
+    host.tell_administrator(
+        &mut fabric,
+        &SaMad::new(Method::GET, TransactionId(1), components, &wanted),
+    );
+    assert_eq!(host.receive(&mut fabric), None);
+    assert_eq!(
+        host.path(&mut fabric, slow.gid(), PKey::DEFAULT),
+        Err(Status::NO_RECORDS)
+    );
+}
+
+#[test]
+fn a_route_undone_by_an_overtaken_packet_is_written_again() {
+    let mut fabric = Fabric::builder()
+        .topology(fat_tree(1, 2, 1))
+        .build()
+        .unwrap();
+    let late = Fault::delay(Duration::from_secs(1)).nth(1);
+    fabric.inject(late.when(|p| p.is_mad(Class::SUBNET_DIRECTED, LinearForwardingTable::ID)));
+    fabric.run_for(Duration::from_millis(500));
+    let host = fabric.places()[0].port_guids[0];
+    fabric
+        .manager_mut()
+        .unwrap()
+        .assign_lid(host, Lid(60))
+        .unwrap();
+    settle(&mut fabric);
+    assert!(assert_up(&fabric).contains_key(&Lid(60)));
 }
 
 #[test]

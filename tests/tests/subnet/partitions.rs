@@ -132,10 +132,9 @@ fn a_new_broadcast_group_makes_hosts_register_again() {
 
 #[test]
 fn a_port_takes_as_many_partitions_as_its_table_holds() {
-    let builder = (1..=100).fold(Fabric::builder(), |builder, key| {
-        builder.partition(PKey(key))
-    });
-    let mut fabric = builder.build().unwrap();
+    let mut fabric = Fabric::builder().build().unwrap();
+    let manager = fabric.manager_mut().unwrap();
+    (1..=100).for_each(|key| manager.set_partition(Partition::full(PKey(key))).unwrap());
     let host = Probe::attach(&mut fabric, "host1");
     settle(&mut fabric);
     assert_eq!(

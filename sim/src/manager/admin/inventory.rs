@@ -1,11 +1,10 @@
 //! Records of what the subnet is made of.
 
-use tavor_ib::PortNumber;
 use tavor_ib::mad::admin::{
     ForwardingRecord, LinkRecord, NodeRecord, PKeyTableRecord, PortInfoRecord, SaMad, SmInfoRecord,
     SwitchInfoRecord,
 };
-use tavor_ib::mad::subnet::PortInfo;
+use tavor_ib::mad::subnet::{PKeyTable, PortInfo};
 use tavor_ib::mad::{Attribute, Status};
 
 use super::query::{Pattern, Table};
@@ -132,15 +131,16 @@ impl Manager {
 
     fn pkey_records(&self) -> impl Iterator<Item = PKeyTableRecord> {
         self.subnet.ends().flat_map(|(_, end)| {
-            let port: PortNumber = end.number();
             (0u16..)
                 .zip(&end.pkeys)
-                .map(move |(block, &table)| PKeyTableRecord {
+                .map(move |(block, keys)| PKeyTableRecord {
                     lid: end.lid.into(),
                     block: block.into(),
-                    port: port.into(),
+                    port: end.number().into(),
                     reserved: [0; 3],
-                    table,
+                    table: PKeyTable {
+                        keys: keys.map(Into::into),
+                    },
                 })
         })
     }

@@ -57,7 +57,7 @@ impl Manager {
             return self.admin.events.acknowledge(&datagram);
         }
         // A host that has not been found yet will ask again.
-        let Some(requester) = self.locate(datagram.source) else {
+        let Some(requester) = self.locate(datagram.source).filter(|&at| self.has_read(at)) else {
             return;
         };
         let answer = self.answer(now, requester, &datagram, &request);
@@ -127,9 +127,7 @@ impl Manager {
     /// the host retry, where "no records" would fail its connection.
     fn may_yet_find(&self, now: Instant, request: &SaMad) -> bool {
         let port = request.read::<PathRecord>().destination_gid.guid();
-        let is_known = self
-            .end_with_guid(port)
-            .is_some_and(|end| end.info.is_some());
+        let is_known = self.subnet.locate(port).is_some_and(|at| self.has_read(at));
         request.header.attribute.get() == PathRecord::ID
             && self
                 .admin
@@ -138,6 +136,10 @@ impl Manager {
             && !is_known
             && self.lids.of(port).is_some()
             && !self.exchanges.is_idle()
+    }
+
+    fn has_read(&self, at: At) -> bool {
+        self.subnet.end(at).is_some_and(|end| end.info.is_some())
     }
 
     fn class_port_info(&self) -> ClassPortInfo {
