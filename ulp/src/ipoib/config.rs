@@ -1,0 +1,234 @@
+//! An interface's settings.
+
+use tavor_ib::{Duration, Guid, PKey, PortNumber, verbs};
+
+use super::wire::write;
+use crate::sa::Patience;
+
+/// How unicast IP travels.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+pub enum Mode {
+    /// In datagrams, one packet of the fabric each.
+    Datagram,
+    /// Over a reliable connection to each neighbour that offers one, and else in datagrams.
+    Connected,
+}
+
+/// Who deals with the IPv4 header, TCP and UDP checksums in one direction.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+pub enum Checksums {
+    /// The IP stack.
+    Stack,
+    /// The interface, in software. UDP that comes or goes in fragments is still the stack's.
+    Interface,
+    /// Nobody, which trusts the fabric's own CRCs. Linux discards what is sent this way.
+    Bypass,
+}
+
+/// What a DHCP server knows an interface by: the value of option 61, with its type byte.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+pub struct ClientId {
+    length: u8,
+    bytes: [u8; Self::LONGEST],
+}
+
+impl ClientId {
+    pub(super) const LONGEST: usize = 48;
+
+    /// An identifier of 2 to 48 bytes.
+    pub fn new(id: &[u8]) -> Result<Self, Error> {
+        within("client_id", id.len(), 2, Self::LONGEST as u32)?;
+        Ok(Self::joined(id, &[]))
+    }
+
+    /// The identifier that Mellanox's drivers and boot firmware give the port `guid`.
+    pub fn of_port(guid: Guid) -> Self {
+        let prefix = [0xff, 0, 0, 0, 0, 0, 2, 0, 0, 2, 0xc9, 0];
+        Self::joined(&prefix, &guid.0.to_be_bytes())
+    }
+
+    fn joined(head: &[u8], tail: &[u8]) -> Self {
+        let mut bytes = [0; Self::LONGEST];
+        let end = write(&mut bytes, 0, head).and_then(|at| write(&mut bytes, at, tail));
+        let length = end.unwrap_or(0) as u8;
+        Self { length, bytes }
+    }
+
+    /// The bytes that go on the wire.
+    pub fn as_bytes(&self) -> &[u8] {
+        self.bytes.get(..self.length.into()).unwrap_or_default()
+    }
+}
+
+/// An interface's settings. Start from [`Config::DEFAULT`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+pub struct Config {
+    /// The port. Default 1.
+    pub port: PortNumber,
+    /// The partition of a child interface. Default `None`: the first in the port's table.
+    pub partition: Option<PKey>,
+    /// How unicast IP travels. Default [`Mode::Datagram`].
+    pub mode: Mode,
+    /// The longest IP packet in a datagram, if port and group allow: 512 to 4092. Default 2044.
+    pub datagram_mtu: u16,
+    /// The longest IP packet on a connection: 512 to 65520. Default 65520.
+    pub connected_mtu: u16,
+    /// Datagram receives kept posted: 8 to 1024. Default 512.
+    pub receive_depth: u16,
+    /// Sends that a queue pair holds: 8 to 1024. Default 512.
+    pub send_depth: u16,
+    /// Receive buffers for each posted one, for a stack that keeps frames: 1 to 10. Default 1.
+    pub receive_ratio: u8,
+    /// A burst is interrupted to refill a ring at its depth divided by this: 2 to 8. Default 4.
+    pub low_watermark: u8,
+    /// Unfinished sends on a connection, and receives in the shared queue: 2 to 1024. Default 32.
+    pub connected_depth: u16,
+    /// Whether connections share a receive queue, if the device has them. Default true.
+    pub share_receives: bool,
+    /// Receives on each connection when they do not: 2 to 1024. Default 8.
+    pub unshared_depth: u16,
+    /// Fragments that go out with no copy, if the device allows: 1 to 30. Default 4.
+    pub gather: u8,
+    /// Whether the IP stack may hand over TCP packets of up to 65535 bytes to cut. Default false.
+    pub large_send: bool,
+    /// Who fills in checksums. Default [`Checksums::Stack`].
+    pub send_checksums: Checksums,
+    /// Who verifies checksums. Default [`Checksums::Stack`].
+    pub receive_checksums: Checksums,
+    /// The wait for each answer of the subnet administrator: 250 ms to 1 h. Default 1 s.
+    pub sa_timeout: Duration,
+    /// How often to ask it again: 1 to 255. Default 10.
+    pub sa_retries: u8,
+    /// How often to retry the broadcast join, until the port next changes: 0 to 1000. Default 50.
+    pub broadcast_join_retries: u16,
+    /// How long a group that is only sent to is kept while idle: 1 s to 1 h. Default 260 s.
+    pub group_idle_time: Duration,
+    /// The DHCP client identifier. Default `None`: [`ClientId::of_port`].
+    pub client_id: Option<ClientId>,
+}
+
+impl Config {
+    /// Datagram mode on port 1, in the port's first partition.
+    pub const DEFAULT: Self = Self {
+        port: PortNumber::ONE,
+        partition: None,
+        mode: Mode::Datagram,
+        datagram_mtu: 2044,
+        connected_mtu: 65520,
+        receive_depth: 512,
+        send_depth: 512,
+        receive_ratio: 1,
+        low_watermark: 4,
+        connected_depth: 32,
+        share_receives: true,
+        unshared_depth: 8,
+        gather: 4,
+        large_send: false,
+        send_checksums: Checksums::Stack,
+        receive_checksums: Checksums::Stack,
+        sa_timeout: Duration::from_secs(1),
+        sa_retries: 10,
+        broadcast_join_retries: 50,
+        group_idle_time: Duration::from_secs(260),
+        client_id: None,
+    };
+
+    /// The longest IP packet of a large send.
+    pub const LARGE_SEND: usize = 65535;
+
+    pub(super) const MOST_GATHERED: usize = 30;
+
+    /// Checks every setting against its range.
+    pub fn validate(&self) -> Result<(), Error> {
+        let millis = |span: Duration| span.as_millis().try_into().unwrap_or(usize::MAX);
+        let retries = self.broadcast_join_retries;
+        let idle_time = millis(self.group_idle_time);
+        within("datagram_mtu", self.datagram_mtu.into(), 512, 4092)?;
+        within("connected_mtu", self.connected_mtu.into(), 512, 65520)?;
+        within("receive_depth", self.receive_depth.into(), 8, 1024)?;
+        within("send_depth", self.send_depth.into(), 8, 1024)?;
+        within("receive_ratio", self.receive_ratio.into(), 1, 10)?;
+        within("low_watermark", self.low_watermark.into(), 2, 8)?;
+        within("connected_depth", self.connected_depth.into(), 2, 1024)?;
+        within("unshared_depth", self.unshared_depth.into(), 2, 1024)?;
+        within("gather", self.gather.into(), 1, Self::MOST_GATHERED as u32)?;
+        within("sa_timeout in ms", millis(self.sa_timeout), 250, 3_600_000)?;
+        within("sa_retries", self.sa_retries.into(), 1, 255)?;
+        within("broadcast_join_retries", retries.into(), 0, 1000)?;
+        within("group_idle_time in ms", idle_time, 1000, 3_600_000)?;
+        match self.partition {
+            Some(pkey) => within("partition", pkey.partition().into(), 1, 0x7fff),
+            None => Ok(()),
+        }
+    }
+
+    /// The longest IP packet that the IP stack may send.
+    pub const fn mtu(&self) -> usize {
+        match self.mode {
+            Mode::Datagram => self.datagram_mtu as usize,
+            Mode::Connected => self.connected_mtu as usize,
+        }
+    }
+
+    pub(super) fn patience(&self) -> Patience {
+        Patience {
+            timeout: self.sa_timeout,
+            retries: self.sa_retries,
+        }
+    }
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self::DEFAULT
+    }
+}
+
+pub(super) fn within(name: &'static str, value: usize, least: u32, most: u32) -> Result<(), Error> {
+    let value = value.try_into().unwrap_or(u32::MAX);
+    let error = Error::OutOfRange {
+        name,
+        value,
+        least,
+        most,
+    };
+    (least..=most).contains(&value).then_some(()).ok_or(error)
+}
+
+/// Why an interface could not be made or changed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+#[non_exhaustive]
+pub enum Error {
+    /// A setting of [`Config`] or [`Sizes`](super::Sizes) is out of its range.
+    #[error("{name} is {value}, but must be from {least} to {most}")]
+    OutOfRange {
+        /// The setting.
+        name: &'static str,
+        /// What it was.
+        value: u32,
+        /// The least that it may be.
+        least: u32,
+        /// The most.
+        most: u32,
+    },
+    /// The address is a group's, or unspecified.
+    #[error("an interface's address must be a unicast one")]
+    NotUnicast,
+    /// The interface has 8 addresses, or no room for the group that an IPv6 address needs.
+    #[error("the interface has no room for another address")]
+    TooManyAddresses,
+    /// The device or the connection manager refused.
+    #[error(transparent)]
+    Refused(#[from] crate::Error),
+}
+
+impl From<verbs::Error> for Error {
+    fn from(error: verbs::Error) -> Self {
+        Self::Refused(error.into())
+    }
+}

@@ -1,0 +1,220 @@
+//! Packets that wait: for a neighbour, a path, a group, a connection or room in a queue.
+//!
+//! Each next hop's packets leave in order, and none waits behind another's. While there is no room
+//! the IP stack is held back, and only if that lasts are packets dropped to make some.
+
+use core::mem;
+use core::net::IpAddr;
+
+use tavor_ib::verbs::{Buffer, Control};
+use tavor_ib::{Duration, Instant};
+
+use super::Loss;
+use super::engine::Engine;
+use super::filter::Heading;
+use super::queues::SEND_PACKET;
+use super::wire::EtherType;
+use super::wire::ip::Layout;
+use super::wire::split::Progress;
+use crate::Context;
+use crate::tools::{Queue, Slot, Store, Table};
+
+/// How long the IP stack is held back while nothing moves.
+const PATIENCE: Duration = Duration::from_millis(200);
+/// After that, how many packets may wait for one next hop until the queue has emptied.
+const SHARE: usize = 3;
+/// After this many times [`PATIENCE`], the connections that hold the buffers are closed.
+const STRIKES: u8 = 10;
+
+/// What the IP stack wants room for. A buffer and a slot are kept back for the interface itself.
+#[derive(Clone, Copy)]
+pub(super) enum Claim {
+    /// A frame of any length.
+    Frame,
+    /// The copy of a frame whose fragments then come free.
+    Gathered,
+    /// The answer to a frame. It may take the last buffer, and be dropped if it has to wait: two
+    /// hosts that would not read until they could write would wait for each other.
+    #[cfg(any(feature = "smoltcp", feature = "embassy"))]
+    Reply,
+}
+
+/// A packet on its way out. It owns its buffer until that is posted or goes back to its pool.
+pub(super) struct Outgoing<B> {
+    pub(super) buffer: B,
+    pub(super) heading: Heading,
+    pub(super) progress: Progress,
+}
+
+impl<B: Buffer> Outgoing<B> {
+    pub(super) fn datagram(buffer: B, kind: EtherType, length: usize, next_hop: IpAddr) -> Self {
+        let heading = Heading {
+            kind,
+            next_hop,
+            length,
+            datagram_only: true,
+            is_opening: false,
+        };
+        Self {
+            buffer,
+            heading,
+            progress: Progress::default(),
+        }
+    }
+
+    /// The packet and its layout, if it is IP.
+    pub(super) fn ip(&mut self) -> Option<(&mut [u8], Layout)> {
+        let packet = self.buffer.get_mut(SEND_PACKET..)?;
+        let layout = Layout::parse(self.heading.kind, packet, self.heading.length)?;
+        Some((packet, layout))
+    }
+}
+
+pub(super) struct Pending<'s, B> {
+    table: Table<'s, Outgoing<B>>,
+    queue: Queue<0>,
+    /// When the lack of room will have lasted too long.
+    pub(super) deadline: Option<Instant>,
+    strikes: u8,
+    shedding: bool,
+    /// Whether the IP stack has been told to wait, and not yet been woken.
+    refused: bool,
+    /// What names the fragments of the next packet that is cut.
+    pub(super) identifier: u32,
+}
+
+impl<'s, B> Pending<'s, B> {
+    pub(super) fn new(slots: Store<'s, Slot<Outgoing<B>>>, identifier: u32) -> Self {
+        Self {
+            table: Table::new(slots),
+            queue: Queue::new(),
+            deadline: None,
+            strikes: 0,
+            shedding: false,
+            refused: false,
+            identifier,
+        }
+    }
+
+    /// Whether a packet waits for `next_hop`.
+    pub(super) fn holds(&self, next_hop: IpAddr) -> bool {
+        let mut packets = self.table.iter().take(self.table.len());
+        packets.any(|(_, packet)| packet.heading.next_hop == next_hop)
+    }
+
+    /// How many packets, up to `most`, a new one for `next_hop` would wait behind.
+    #[inline]
+    pub(super) fn ahead(&self, next_hop: IpAddr, most: usize) -> usize {
+        if self.queue.is_empty() {
+            return 0;
+        }
+        let packets = (self.queue.iter(&self.table)).filter_map(|key| self.table.get(key));
+        let ahead = packets.filter(|packet| packet.heading.next_hop == next_hop);
+        ahead.take(most).count()
+    }
+
+    pub(super) fn awaits_room(&self) -> bool {
+        self.refused || !self.queue.is_empty()
+    }
+
+    /// Says that a packet has been posted.
+    #[inline]
+    pub(super) fn moved(&mut self) {
+        (self.deadline, self.strikes) = (None, 0);
+    }
+}
+
+impl<D: Control> Engine<'_, D> {
+    #[inline]
+    fn has_room(&self) -> bool {
+        self.has_room_for(Claim::Frame)
+    }
+
+    #[inline]
+    fn has_room_for(&self, claim: Claim) -> bool {
+        let (buffers, slots) = (self.queues.pools.send_room(), &self.pending.table);
+        let may_wait = slots.len() + 1 < slots.capacity();
+        match claim {
+            Claim::Frame => buffers > 1 && may_wait,
+            Claim::Gathered => buffers > 0 && may_wait,
+            #[cfg(any(feature = "smoltcp", feature = "embassy"))]
+            Claim::Reply => buffers > 0,
+        }
+    }
+
+    /// Whether the IP stack may send. If not, it is woken when it may.
+    #[inline]
+    pub(super) fn may_send(&mut self, cx: &mut Context<'_, '_, D>, claim: Claim) -> bool {
+        if self.has_room_for(claim) || self.reap_sends(cx) && self.has_room_for(claim) {
+            return true;
+        }
+        self.due |= !mem::replace(&mut self.pending.refused, true);
+        false
+    }
+
+    /// Queues a packet, or drops it if it may not wait. `is_stalled`: it needs more than room.
+    pub(super) fn hold(
+        &mut self,
+        packet: Outgoing<D::Buffer>,
+        is_stalled: bool,
+    ) -> Result<(), Loss> {
+        let pending = &mut self.pending;
+        let next_hop = packet.heading.next_hop;
+        if pending.shedding && is_stalled && pending.ahead(next_hop, SHARE) == SHARE {
+            return self.discard(packet, Loss::Congested);
+        }
+        match pending.table.insert(packet) {
+            Ok(key) => drop(pending.queue.push(&mut pending.table, key)),
+            Err(packet) => return self.discard(packet, Loss::Congested),
+        }
+        Ok(())
+    }
+
+    /// Sends what can go now, in order, and starts whatever the rest waits for.
+    pub(super) fn resume(&mut self, cx: &mut Context<'_, '_, D>) {
+        let mut waiting = mem::take(&mut self.pending.queue);
+        while let Some(key) = waiting.pop(&mut self.pending.table)
+            && let Some(packet) = self.pending.table.remove(key)
+        {
+            if let Ok(Some((mut packet, need))) = self.dispatch(cx, packet) {
+                let source = packet.ip().map(|(_, ip)| ip.source);
+                let is_stalled = need.is_stall();
+                if self.hold(packet, is_stalled).is_ok() {
+                    self.provide(cx, need, source);
+                }
+            }
+        }
+    }
+
+    /// Wakes an IP stack that waits for room, or makes room if it has waited too long.
+    #[inline]
+    pub(super) fn watch_congestion(&mut self, cx: &mut Context<'_, '_, D>) {
+        if !self.has_room() && *self.pending.deadline.get_or_insert(cx.now + PATIENCE) <= cx.now {
+            self.shed(cx);
+        }
+        if self.has_room() {
+            self.pending.moved();
+            self.pending.shedding &= !self.pending.queue.is_empty();
+            if mem::take(&mut self.pending.refused) {
+                self.waker.wake();
+            }
+        }
+    }
+
+    fn shed(&mut self, cx: &mut Context<'_, '_, D>) {
+        self.pending.shedding = true;
+        self.connections.mark_stuck();
+        self.resume(cx);
+        while !self.has_room()
+            && let Some(key) = self.pending.queue.pop(&mut self.pending.table)
+            && let Some(packet) = self.pending.table.remove(key)
+        {
+            let _ = self.discard(packet, Loss::Congested);
+        }
+        self.pending.deadline = Some(cx.now + PATIENCE);
+        self.pending.strikes = self.pending.strikes.saturating_add(1);
+        if self.pending.strikes >= STRIKES {
+            self.close_connections(cx, |connection| connection.is_stuck);
+        }
+    }
+}

@@ -1,0 +1,433 @@
+//! From an Ethernet frame to a posted send.
+
+use core::net::IpAddr;
+use core::num::NonZeroU16;
+
+use tavor_ib::verbs::{self, Completion, Control, Destination, Part, SendOptions, Status, Tag};
+use tavor_ib::{Gid, Qpn};
+
+use super::engine::Engine;
+use super::filter::Heading;
+use super::groups::BROADCAST;
+use super::pending::Outgoing;
+use super::queues::{DATAGRAM_SEND, GATHERED, SEND_PACKET};
+use super::wire::split::{self, Piece, Progress};
+use super::wire::{ETHERNET_HEADER, EtherType, EthernetHeader, IPOIB_HEADER, IpoibHeader};
+use super::wire::{read, tcp, write};
+use super::{Config, HardwareAddress, LinkState, Loss, Mode, neighbours, paths};
+use crate::Context;
+use crate::tools::Key;
+
+/// Where an outgoing frame starts in its buffer.
+pub(super) const SEND_FRAME: usize = SEND_PACKET - ETHERNET_HEADER;
+
+/// What carries a packet to its next hop.
+#[derive(Clone, Copy)]
+pub(super) enum Way {
+    Route(Key, Qpn),
+    Group(Key),
+    Connection(Key),
+}
+
+/// What a packet waits for.
+#[derive(Clone, Copy)]
+pub(super) enum Need {
+    /// The end of other sends.
+    Room,
+    /// The end of something that has been started.
+    Answer,
+    Neighbour(IpAddr),
+    Path(Gid),
+    Group(IpAddr),
+    Connection(HardwareAddress),
+}
+
+impl Need {
+    pub(super) fn is_stall(self) -> bool {
+        !matches!(self, Self::Room)
+    }
+}
+
+/// Why a packet cannot go now.
+#[derive(Clone, Copy)]
+pub(super) enum Obstacle {
+    Wait(Need),
+    Drop(Loss),
+}
+
+/// A packet that has to wait, or `None` for one that has gone.
+type Dispatched<B> = Result<Option<(Outgoing<B>, Need)>, Loss>;
+
+/// What a post needs to know.
+pub(super) struct Aim<'a, D: Control> {
+    pub(super) qp: D::Qp,
+    pub(super) to: Option<Destination<'a, D::Address>>,
+    pub(super) tag: Tag,
+}
+
+impl<D: Control> Engine<'_, D> {
+    /// The longest frame that is taken.
+    #[inline]
+    pub(super) fn longest_frame(&self, is_large_send: bool) -> usize {
+        match is_large_send && self.config.large_send {
+            true => ETHERNET_HEADER + Config::LARGE_SEND,
+            false => ETHERNET_HEADER + self.config.mtu(),
+        }
+    }
+
+    /// Lends a buffer for a frame of `length` bytes, which is to start at [`SEND_FRAME`].
+    #[inline]
+    pub(super) fn frame_buffer(
+        &mut self,
+        length: usize,
+        is_large: bool,
+    ) -> Result<D::Buffer, Loss> {
+        let buffer = match length.checked_sub(ETHERNET_HEADER) {
+            None => Err(Loss::MalformedFrame),
+            Some(_) if length > self.longest_frame(is_large) => Err(Loss::TooLong),
+            Some(packet) => self.queues.pools.take(packet).ok_or(Loss::Congested),
+        };
+        buffer.map_err(|loss| self.counters.lose(loss))
+    }
+
+    /// Sends the frame in a buffer from [`Engine::frame_buffer`].
+    #[inline]
+    pub(super) fn send_frame(
+        &mut self,
+        cx: &mut Context<'_, '_, D>,
+        mut buffer: D::Buffer,
+        length: usize,
+        segment_size: Option<NonZeroU16>,
+    ) -> Result<(), Loss> {
+        let header = read::<EthernetHeader>(&buffer, SEND_FRAME);
+        let heading = match (header, buffer.get_mut(SEND_PACKET..)) {
+            (Some(header), Some(packet)) => {
+                let length = length.saturating_sub(ETHERNET_HEADER);
+                let frame = (header.destination, header.kind, length);
+                self.outbound(cx, frame, packet, segment_size.is_some())
+            }
+            _ => Err(Loss::MalformedFrame),
+        };
+        match heading {
+            Ok(heading) => {
+                let progress = Progress::new(segment_size);
+                let packet = Outgoing {
+                    buffer,
+                    heading,
+                    progress,
+                };
+                self.submit(cx, packet)
+            }
+            Err(loss) => {
+                self.queues.pools.put(buffer);
+                Err(self.counters.lose(loss))
+            }
+        }
+    }
+
+    /// Sends a new packet, or leaves it to wait.
+    #[inline]
+    pub(super) fn submit(
+        &mut self,
+        cx: &mut Context<'_, '_, D>,
+        packet: Outgoing<D::Buffer>,
+    ) -> Result<(), Loss> {
+        let Some((packet, need)) = self.dispatch(cx, packet)? else {
+            return Ok(());
+        };
+        // The last buffer must come free again, or a packet that is being cut could not go on.
+        if self.queues.pools.is_last(&packet.buffer) {
+            return self.discard(packet, Loss::Congested);
+        }
+        self.due = true;
+        self.hold(packet, need.is_stall())
+    }
+
+    pub(super) fn discard(&mut self, packet: Outgoing<D::Buffer>, why: Loss) -> Result<(), Loss> {
+        self.queues.pools.put(packet.buffer);
+        Err(self.counters.lose(why))
+    }
+
+    /// Posts a packet, whole or in pieces, or drops it, or hands it back to wait.
+    #[inline]
+    pub(super) fn dispatch(
+        &mut self,
+        cx: &mut Context<'_, '_, D>,
+        mut packet: Outgoing<D::Buffer>,
+    ) -> Dispatched<D::Buffer> {
+        let Heading { kind, length, .. } = packet.heading;
+        let obstacle = loop {
+            let (way, mtu) = match self.way(cx, &packet.heading) {
+                Ok(found) => found,
+                Err(obstacle) => break obstacle,
+            };
+            if packet.heading.is_opening
+                && let Some((bytes, ip)) = packet.ip()
+            {
+                tcp::clamp(bytes, &ip, mtu);
+            }
+            if length <= mtu && !packet.progress.must_cut() {
+                match self.post(cx.device, way, packet.buffer, kind, length) {
+                    Ok(()) => return Ok(None),
+                    Err((obstacle, buffer)) => {
+                        packet.buffer = buffer;
+                        break obstacle;
+                    }
+                }
+            }
+            match self.post_piece(cx.device, (way, mtu), &mut packet) {
+                Ok(false) => {}
+                Ok(true) => {
+                    self.counters.cut = self.counters.cut.wrapping_add(1);
+                    self.queues.pools.put(packet.buffer);
+                    return Ok(None);
+                }
+                Err(obstacle) => break obstacle,
+            }
+        };
+        match obstacle {
+            Obstacle::Wait(need) => Ok(Some((packet, need))),
+            Obstacle::Drop(loss) => self.discard(packet, loss).map(|()| None),
+        }
+    }
+
+    /// The way that a packet can take now, and its MTU.
+    #[inline]
+    pub(super) fn way(
+        &mut self,
+        cx: &Context<'_, '_, D>,
+        heading: &Heading,
+    ) -> Result<(Way, usize), Obstacle> {
+        let next_hop = heading.next_hop;
+        let way = if self.carrier.state != LinkState::Up {
+            Err(Obstacle::Drop(Loss::LinkDown))
+        } else if next_hop.is_multicast() || next_hop == BROADCAST {
+            self.way_to_group(cx, next_hop)
+        } else {
+            self.way_to_neighbour(cx, heading)
+        }?;
+        match self.pending.ahead(next_hop, 1) {
+            0 => Ok(way),
+            _ => Err(Obstacle::Wait(Need::Room)),
+        }
+    }
+
+    fn way_to_group(
+        &mut self,
+        cx: &Context<'_, '_, D>,
+        name: IpAddr,
+    ) -> Result<(Way, usize), Obstacle> {
+        let groups = &mut self.groups;
+        // With no room to join a group, its listeners can still be reached by broadcast.
+        let crowded = || groups.key(BROADCAST).filter(|_| groups.is_crowded());
+        let key = groups.key(name).or_else(crowded);
+        let group = key.and_then(|key| Some((key, groups.table.get_mut(key)?)));
+        let (key, group) = group.ok_or(Obstacle::Wait(Need::Group(name)))?;
+        group.used = Some(cx.now);
+        match (&group.joined, group.failed) {
+            (Some(_), _) => Ok((Way::Group(key), self.carrier.datagram_mtu)),
+            (None, true) => Err(Obstacle::Drop(Loss::NoGroup)),
+            (None, false) => Err(Obstacle::Wait(Need::Answer)),
+        }
+    }
+
+    #[inline]
+    fn way_to_neighbour(
+        &mut self,
+        cx: &Context<'_, '_, D>,
+        heading: &Heading,
+    ) -> Result<(Way, usize), Obstacle> {
+        let unknown = Obstacle::Wait(Need::Neighbour(heading.next_hop));
+        let neighbour = self.neighbours.get(heading.next_hop).ok_or(unknown)?;
+        neighbour.used = cx.now;
+        let address = match neighbour.state {
+            neighbours::State::Known { address, .. } => address,
+            neighbours::State::Unreachable => return Err(Obstacle::Drop(Loss::Unreachable)),
+            _ => return Err(unknown),
+        };
+        let connects = self.config.mode == Mode::Connected
+            && address.accepts_connections()
+            && !heading.datagram_only;
+        if connects && let Some(way) = self.connections.way_to(&address, &self.config, cx.now) {
+            return way;
+        }
+        let no_path = Obstacle::Wait(Need::Path(address.gid()));
+        let (key, route) = self.routes.get(address.gid()).ok_or(no_path)?;
+        route.used = cx.now;
+        match route.state {
+            paths::State::Found(_) if connects && route.datagrams_until <= cx.now => {
+                Err(Obstacle::Wait(Need::Connection(address)))
+            }
+            paths::State::Found(ref path) => {
+                let mtu = (self.carrier.datagram_mtu).min(path.mtu.bytes() - IPOIB_HEADER);
+                Ok((Way::Route(key, address.qpn()), mtu))
+            }
+            paths::State::Failed => Err(Obstacle::Drop(Loss::NoPath)),
+            _ => Err(no_path),
+        }
+    }
+
+    /// Starts whatever brings what a packet from `source` waits for.
+    pub(super) fn provide(
+        &mut self,
+        cx: &mut Context<'_, '_, D>,
+        need: Need,
+        source: Option<IpAddr>,
+    ) {
+        match need {
+            Need::Room | Need::Answer => {}
+            Need::Neighbour(ip) => {
+                let own = self.addresses.iter().find(|cidr| cidr.contains(ip));
+                let source = own.map(|cidr| cidr.address()).or(source);
+                self.seek(cx.now, source.unwrap_or(neighbours::NOBODY), ip);
+            }
+            Need::Path(gid) => drop(self.resolve_path(cx, gid)),
+            Need::Group(name) => self.join_to_send(cx, name),
+            Need::Connection(address) => self.open_connection(cx, address),
+        }
+    }
+
+    /// Posts the next segment or fragment of a packet, and says whether it was the last.
+    fn post_piece(
+        &mut self,
+        device: &mut D,
+        (way, mtu): (Way, usize),
+        packet: &mut Outgoing<D::Buffer>,
+    ) -> Result<bool, Obstacle> {
+        let (kind, mut progress) = (packet.heading.kind, packet.progress);
+        let (bytes, ip) = packet.ip().ok_or(Obstacle::Drop(Loss::TooLong))?;
+        if progress.segment_size.is_some() && !split::is_segmentable(bytes, &ip) {
+            return Err(Obstacle::Drop(Loss::MalformedFrame));
+        }
+        progress.name(&mut self.pending.identifier);
+        let piece = Piece::next(bytes, &ip, &progress, mtu).ok_or(Obstacle::Drop(Loss::TooLong))?;
+        let buffer = self.queues.pools.take(piece.length());
+        let mut buffer = buffer.ok_or(Obstacle::Wait(Need::Room))?;
+        let out = buffer.get_mut(SEND_PACKET..).unwrap_or_default();
+        let posted = match piece.emit(bytes, ip, &progress, out) {
+            Some(()) => self.post(device, way, buffer, kind, piece.length()),
+            None => Err((Obstacle::Drop(Loss::MalformedFrame), buffer)),
+        };
+        if let Err((obstacle, buffer)) = posted {
+            self.queues.pools.put(buffer);
+            return Err(obstacle);
+        }
+        progress.advance(&piece);
+        packet.progress = progress;
+        Ok(piece.is_last)
+    }
+
+    #[inline]
+    fn post(
+        &mut self,
+        device: &mut D,
+        way: Way,
+        mut buffer: D::Buffer,
+        kind: EtherType,
+        length: usize,
+    ) -> Result<(), (Obstacle, D::Buffer)> {
+        let range = SEND_PACKET - IPOIB_HEADER..SEND_PACKET + length;
+        write(&mut buffer, range.start, &IpoibHeader::from(kind));
+        let Some(aim) = self.aim(way) else {
+            return Err((Obstacle::Drop(Loss::SendFailed), buffer));
+        };
+        let message = Part { buffer, range };
+        match device.send(aim.qp, aim.to, message, SendOptions::default(), aim.tag) {
+            Ok(()) => self.posted(way),
+            Err(refused) => return Err((self.refused(way, refused.error), refused.returned)),
+        }
+        Ok(())
+    }
+
+    #[inline]
+    pub(super) fn aim(&mut self, way: Way) -> Option<Aim<'_, D>> {
+        let (handle, qpn) = match way {
+            Way::Route(key, qpn) => (self.routes.table.get_mut(key)?.handle.as_mut()?, qpn),
+            Way::Group(key) => {
+                let joined = self.groups.table.get_mut(key)?.joined.as_mut()?;
+                (&mut joined.handle, Qpn::MULTICAST)
+            }
+            Way::Connection(key) => {
+                let (qp, tag) = (self.connections.table.get(key)?.qp, Tag(key.to_bits()));
+                return Some(Aim { qp, to: None, tag });
+            }
+        };
+        let qkey = self.carrier.parameters.as_ref()?.qkey;
+        // If the post is refused, the handle merely stays busy until the next has finished.
+        handle.last_send = self.queues.posted + 1;
+        let address = &handle.address;
+        Some(Aim {
+            qp: self.queues.qp,
+            to: Some(Destination { address, qpn, qkey }),
+            tag: DATAGRAM_SEND,
+        })
+    }
+
+    #[inline]
+    pub(super) fn posted(&mut self, way: Way) {
+        self.pending.moved();
+        let count = if let Way::Connection(key) = way {
+            self.connections.posted(key);
+            &mut self.counters.sent_connected
+        } else {
+            self.queues.posted += 1;
+            &mut self.counters.sent_datagrams
+        };
+        *count = count.wrapping_add(1);
+    }
+
+    fn refused(&mut self, way: Way, error: verbs::Error) -> Obstacle {
+        if error == verbs::Error::QueueFull {
+            return Obstacle::Wait(Need::Room);
+        }
+        log!(warn, "ipoib: a send was refused: {}", error);
+        if !matches!(way, Way::Connection(_)) {
+            self.carrier.restart_soon();
+            self.due = true;
+        }
+        Obstacle::Drop(Loss::SendFailed)
+    }
+
+    /// Takes back the buffers of finished sends, and says whether there were any.
+    pub(super) fn reap_sends(&mut self, cx: &mut Context<'_, '_, D>) -> bool {
+        let mut any = false;
+        // Nothing is posted meanwhile, so this ends.
+        while let Some(completion) = {
+            let polled = cx.device.poll(self.queues.send_cq);
+            self.check_poll(polled)
+        } {
+            self.sent(cx, completion);
+            any = true;
+        }
+        self.due |= any && self.pending.awaits_room();
+        any
+    }
+
+    #[inline]
+    fn sent(&mut self, cx: &mut Context<'_, '_, D>, completion: Completion<D::Buffer>) {
+        let failed = completion.status != Status::Success;
+        if failed {
+            log!(debug, "ipoib: a send failed: {}", completion.status);
+            self.counters.lose(Loss::SendFailed);
+            self.due = true;
+        }
+        let qp = match Key::from_bits(completion.tag.0) {
+            Some(key) => self.connection_sent(cx, key, failed),
+            None => {
+                self.queues.finished += 1;
+                if failed {
+                    self.carrier.restart_soon();
+                }
+                Some(self.queues.qp)
+            }
+        };
+        if let Some(buffer) = completion.buffer {
+            self.queues.pools.put(buffer);
+        }
+        if let Some(qp) = qp.filter(|_| completion.tag.0 & GATHERED != 0) {
+            while let Some((buffer, _)) = cx.device.drain(qp) {
+                self.queues.pools.put(buffer);
+            }
+        }
+    }
+}

@@ -1,0 +1,60 @@
+//! IGMP and MLD reports, which tell what groups the IP stack listens to.
+
+use core::net::IpAddr;
+
+use super::ip::{ICMPV6, IGMP, Layout};
+use super::{read, read_u16};
+
+const IGMP_V1_REPORT: u8 = 0x12;
+const IGMP_V2_REPORT: u8 = 0x16;
+const IGMP_V2_LEAVE: u8 = 0x17;
+const IGMP_V3_REPORT: u8 = 0x22;
+const MLD_V1_REPORT: u8 = 131;
+const MLD_V1_DONE: u8 = 132;
+const MLD_V2_REPORT: u8 = 143;
+
+const MODE_IS_INCLUDE: u8 = 1;
+const CHANGE_TO_INCLUDE: u8 = 3;
+const ALLOW_SOURCES: u8 = 5;
+
+/// Tells `report` of each group that a packet names, and whether its sender listens to it.
+pub(crate) fn watch(
+    packet: &[u8],
+    layout: &Layout,
+    report: &mut dyn FnMut(IpAddr, bool),
+) -> Option<()> {
+    let ipv4 = layout.source.is_ipv4();
+    let (protocol, size) = if ipv4 { (IGMP, 4) } else { (ICMPV6, 16) };
+    let message = layout
+        .message(packet)
+        .filter(|_| layout.carries(protocol))?;
+    let mut tell = |at, listens| {
+        let group: IpAddr = match ipv4 {
+            true => read::<[u8; 4]>(message, at)?.into(),
+            false => read::<[u8; 16]>(message, at)?.into(),
+        };
+        group.is_multicast().then(|| report(group, listens))
+    };
+    match (*message.first()?, ipv4) {
+        (IGMP_V1_REPORT | IGMP_V2_REPORT, true) => tell(4, true),
+        (IGMP_V2_LEAVE, true) => tell(4, false),
+        (MLD_V1_REPORT, false) => tell(8, true),
+        (MLD_V1_DONE, false) => tell(8, false),
+        (IGMP_V3_REPORT, true) | (MLD_V2_REPORT, false) => {
+            let mut at = 8;
+            for _ in 0..read_u16(message, 6)? {
+                let [kind, extra] = read::<[u8; 2]>(message, at)?;
+                let sources = usize::from(read_u16(message, at + 2)?);
+                match kind {
+                    MODE_IS_INCLUDE | CHANGE_TO_INCLUDE => tell(at + 4, sources > 0)?,
+                    2..=ALLOW_SOURCES => tell(at + 4, true)?,
+                    // Blocking some sources says nothing of the others.
+                    _ => {}
+                }
+                at += 4 + size * (1 + sources) + 4 * usize::from(extra);
+            }
+            Some(())
+        }
+        _ => None,
+    }
+}

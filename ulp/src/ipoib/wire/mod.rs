@@ -1,0 +1,106 @@
+//! Packet formats, and the rewriting of one into another. Nothing here has state.
+//!
+//! Every function gives `None` for a packet that is malformed or does not fit.
+
+mod address;
+pub(super) mod arp;
+mod checksum;
+pub(super) mod dhcp;
+pub(super) mod discovery;
+pub(super) mod ip;
+pub(super) mod listeners;
+pub(super) mod split;
+pub(super) mod tcp;
+
+use core::cell::Cell;
+use core::ops::Range;
+
+pub use address::{HardwareAddress, Mac};
+pub(super) use address::{group_gid, link_local, short_name};
+use zerocopy::{FromBytes, Immutable, IntoBytes, Unaligned};
+
+/// What a frame carries.
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, FromBytes, IntoBytes, Immutable, Unaligned
+)]
+#[repr(transparent)]
+pub(super) struct EtherType([u8; 2]);
+
+impl EtherType {
+    pub(super) const IPV4: Self = Self([0x08, 0x00]);
+    pub(super) const ARP: Self = Self([0x08, 0x06]);
+    pub(super) const IPV6: Self = Self([0x86, 0xdd]);
+
+    #[inline]
+    pub(super) fn is_ip(self) -> bool {
+        self == Self::IPV4 || self == Self::IPV6
+    }
+}
+
+/// The header that the IP stack sees.
+#[derive(Clone, Copy, FromBytes, IntoBytes, Immutable, Unaligned)]
+#[repr(C)]
+pub(super) struct EthernetHeader {
+    pub(super) destination: Mac,
+    pub(super) source: Mac,
+    pub(super) kind: EtherType,
+}
+
+/// The header that the fabric sees.
+#[derive(Clone, Copy, FromBytes, IntoBytes, Immutable, Unaligned)]
+#[repr(C)]
+pub(super) struct IpoibHeader {
+    pub(super) kind: EtherType,
+    reserved: [u8; 2],
+}
+
+impl From<EtherType> for IpoibHeader {
+    #[inline]
+    fn from(kind: EtherType) -> Self {
+        let reserved = [0; 2];
+        Self { kind, reserved }
+    }
+}
+
+pub(super) const ETHERNET_HEADER: usize = size_of::<EthernetHeader>();
+pub(super) const IPOIB_HEADER: usize = size_of::<IpoibHeader>();
+
+/// A copy of the `T` that starts at `at`.
+#[inline]
+pub(super) fn read<T: FromBytes>(bytes: &[u8], at: usize) -> Option<T> {
+    Some(T::read_from_prefix(bytes.get(at..)?).ok()?.0)
+}
+
+/// Stores `value` at `at`, and says where it ends.
+#[inline]
+pub(super) fn write<T>(bytes: &mut [u8], at: usize, value: &T) -> Option<usize>
+where
+    T: IntoBytes + Immutable + ?Sized,
+{
+    value.write_to_prefix(bytes.get_mut(at..)?).ok()?;
+    Some(at + size_of_val(value))
+}
+
+#[inline]
+fn read_u16(bytes: &[u8], at: usize) -> Option<u16> {
+    read(bytes, at).map(u16::from_be_bytes)
+}
+
+fn write_u16(bytes: &mut [u8], at: usize, value: usize) -> Option<usize> {
+    write(bytes, at, &u16::try_from(value).ok()?.to_be_bytes())
+}
+
+/// `copy_within`, without its panics.
+fn shift(bytes: &mut [u8], from: Range<usize>, to: usize) -> Option<()> {
+    let cells = Cell::from_mut(bytes).as_slice_of_cells();
+    let upwards = to > from.start;
+    let source = cells.get(from)?;
+    let pairs = source.iter().zip(cells.get(to..to + source.len())?);
+    let copy = |(from, to): (&Cell<u8>, &Cell<u8>)| to.set(from.get());
+    if upwards {
+        pairs.rev().for_each(copy);
+    } else {
+        pairs.for_each(copy);
+    }
+    Some(())
+}
