@@ -16,6 +16,7 @@ pub(super) struct Fit<T, const BITS: u32>(PhantomData<T>);
 
 macro_rules! fits {
     ($ty:ty, |$value:ident| $pack:expr, |$bits:ident| $unpack:expr) => {
+        #[allow(dead_code, reason = "not every code stands in a word")]
         impl<const BITS: u32> $crate::hw::control::field::Fit<$ty, BITS> {
             #[inline(always)]
             pub(in $crate::hw::control) const fn pack($value: $ty) -> u32 {

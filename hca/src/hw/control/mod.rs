@@ -15,6 +15,8 @@
 
 // zerocopy's derives make a marker type for each field, and the lint blames the macros here.
 #![allow(missing_debug_implementations)]
+// bitfield-struct's checked setters, which are never needed here.
+#![allow(clippy::result_unit_err)]
 
 mod command;
 mod cq;

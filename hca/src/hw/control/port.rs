@@ -69,11 +69,11 @@ word! {
     InitPortFlags {
         _ = 13,
         /// Use the system image GUID given.
-        set_system_guid: bool = 1,
+        use_system_guid: bool = 1,
         /// Use the node GUID given.
-        set_node_guid: bool = 1,
+        use_node_guid: bool = 1,
         /// Use the port GUID given.
-        set_port_guid: bool = 1,
+        use_port_guid: bool = 1,
         /// The code of the largest MTU.
         mtu: u8 = 4,
         /// Link widths: 1 is 1x, 3 is 1x and 4x.
@@ -87,7 +87,7 @@ word! {
     SetPortFlags {
         _ = 13,
         /// Use the system image GUID given.
-        set_system_guid: bool = 1,
+        use_system_guid: bool = 1,
         _ = 17,
         /// Zero the count of Q_Key violations.
         reset_qkey_violations: bool = 1,
