@@ -5,29 +5,28 @@ use core::ptr::NonNull;
 use crate::hw::queue::Cqe;
 use crate::platform::Mapping;
 
-/// The bytes in an entry.
-pub(crate) const STRIDE: u32 = Cqe::SIZE as u32;
-
 /// The software's end of the ring.
 #[derive(Debug)]
 pub(crate) struct Entries {
     base: NonNull<u8>,
-    /// The ring's bytes, less 1.
-    mask: u32,
-    /// The bytes consumed so far. It wraps.
-    consumed: u32,
+    end: NonNull<u8>,
+    /// The entry at the consumer index.
+    front: Entry,
+    /// How many have been consumed since the card was last told.
+    pub(crate) unreported: u32,
 }
 
 /// One entry. The card may change it at any moment, so it is only ever copied.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug)]
 pub(crate) struct Entry(NonNull<u32>);
 
 impl Entries {
     /// What a record holds while it has no queue. Nothing may be done with it.
     pub(crate) const VACANT: Self = Self {
         base: NonNull::dangling(),
-        mask: 0,
-        consumed: 0,
+        end: NonNull::dangling(),
+        front: Entry(NonNull::dangling()),
+        unreported: 0,
     };
 
     /// Gives every entry to the card.
@@ -37,79 +36,82 @@ impl Entries {
     /// `base` is aligned memory for `size` entries, a power of two, that the card can reach and
     /// that outlives this value and each [`Entry`] from it.
     pub(crate) unsafe fn new(base: NonNull<u8>, size: u32, bus: &impl Mapping) -> Self {
-        let bytes = size * STRIDE;
+        let bytes = size as usize * Cqe::SIZE;
         // SAFETY: the caller vouches for these bytes. Only the owner byte of each entry matters.
-        unsafe {
-            base.write_bytes(Cqe::CARD_OWNED, bytes as usize);
-            bus.sync_for_card(base, bytes as usize);
-        }
+        let end = unsafe {
+            base.write_bytes(Cqe::CARD_OWNED, bytes);
+            bus.sync_for_card(base, bytes);
+            base.add(bytes)
+        };
         Self {
             base,
-            mask: bytes - 1,
-            consumed: 0,
+            end,
+            front: Entry(base.cast()),
+            unreported: 0,
         }
+    }
+
+    fn index_of(&self, place: NonNull<u8>) -> u32 {
+        ((place.addr().get() - self.base.addr().get()) / Cqe::SIZE) as u32
     }
 
     pub(crate) fn size(&self) -> u32 {
-        self.mask / STRIDE + 1
-    }
-
-    /// A count of what has been consumed, in units of [`STRIDE`].
-    #[inline(always)]
-    pub(crate) fn consumed(&self) -> u32 {
-        self.consumed
+        self.index_of(self.end)
     }
 
     /// The consumer index.
     pub(crate) fn index(&self) -> u32 {
-        (self.consumed & self.mask) / STRIDE
+        self.index_of(self.front.0.cast())
     }
 
     /// Moves the consumer index, modulo the size.
     pub(crate) fn seek(&mut self, index: u32) {
-        self.consumed = index.wrapping_mul(STRIDE);
+        self.front = self.at(index.wrapping_sub(self.index()));
     }
 
     /// The entry `ahead` of the consumer index, whoever owns it.
-    #[inline(always)]
     pub(crate) fn at(&self, ahead: u32) -> Entry {
-        let offset = self.consumed.wrapping_add(ahead.wrapping_mul(STRIDE)) & self.mask;
-        // SAFETY: the mask keeps the offset within the ring.
-        Entry(unsafe { self.base.add(offset as usize) }.cast())
+        let index = self.index().wrapping_add(ahead) & (self.size() - 1);
+        // SAFETY: the mask keeps the index within the ring.
+        Entry(unsafe { self.base.add(index as usize * Cqe::SIZE) }.cast())
     }
 
-    /// That entry and its last word, if the card has finished writing it.
+    /// The entry at the consumer index, whoever owns it.
     #[inline(always)]
-    pub(crate) fn filled(&self, ahead: u32, bus: &impl Mapping) -> Option<(Entry, u32)> {
-        let entry = self.at(ahead);
-        // SAFETY: the entry is within the ring, and every store to it was written out.
-        unsafe { bus.sync_for_cpu(entry.0.cast(), Cqe::SIZE) };
-        let last = entry.word::<7>();
-        if last & u32::from(Cqe::CARD_OWNED) != 0 {
-            return None;
-        }
-        bus.load_barrier();
-        Some((entry, last))
+    pub(crate) fn front(&self) -> Entry {
+        self.front
+    }
+
+    /// The oldest entry and its last word, if the card has written one.
+    #[inline(always)]
+    pub(crate) fn oldest(&self, bus: &impl Mapping) -> Option<(Entry, [u8; 4])> {
+        self.front.filled(bus).map(|last| (self.front, last))
     }
 
     /// How many entries wait. The card leaves one empty, which bounds this.
     pub(crate) fn waiting(&self, bus: &impl Mapping) -> u32 {
         let most = self.size() - 1;
         (0..most)
-            .find(|&ahead| self.filled(ahead, bus).is_none())
+            .find(|&ahead| self.at(ahead).filled(bus).is_none())
             .unwrap_or(most)
     }
 
-    /// Gives `front`, the entry at the consumer index, back to the card.
+    /// Gives the entry at the consumer index back to the card.
     #[inline(always)]
-    pub(crate) fn pop(&mut self, front: Entry, bus: &impl Mapping) {
-        // SAFETY: the byte is within the entry.
-        unsafe {
-            let owner = front.0.cast::<u8>().add(Cqe::OWNER_OFFSET);
-            owner.write_volatile(Cqe::CARD_OWNED);
-            bus.sync_for_card(front.0.cast(), Cqe::SIZE);
+    pub(crate) fn pop(&mut self, bus: &impl Mapping) {
+        let front = self.front.0.cast::<u8>();
+        // SAFETY: the entry is within the ring.
+        let next = unsafe {
+            front.add(Cqe::OWNER_OFFSET).write_volatile(Cqe::CARD_OWNED);
+            bus.sync_for_card(front, Cqe::SIZE);
+            front.add(Cqe::SIZE)
+        };
+        self.front = Entry(next.cast());
+        self.unreported = self.unreported.wrapping_add(1);
+        if next == self.end {
+            core::hint::cold_path();
+            self.front = Entry(self.base.cast());
         }
-        self.consumed = self.consumed.wrapping_add(STRIDE);
     }
 }
 
@@ -117,6 +119,19 @@ impl Entries {
 unsafe impl Send for Entries {}
 
 impl Entry {
+    /// Its last word, if the card has finished writing it.
+    #[inline(always)]
+    pub(crate) fn filled(self, bus: &impl Mapping) -> Option<[u8; 4]> {
+        // SAFETY: the entry is within its ring, and every store to it was written out.
+        unsafe { bus.sync_for_cpu(self.0.cast(), Cqe::SIZE) };
+        let last = self.word::<7>().to_be_bytes();
+        if last[3] & Cqe::CARD_OWNED != 0 {
+            return None;
+        }
+        bus.load_barrier();
+        Some(last)
+    }
+
     #[inline(always)]
     pub(crate) fn word<const INDEX: usize>(self) -> u32 {
         const { assert!(INDEX < 8) };

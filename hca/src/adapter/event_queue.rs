@@ -20,8 +20,6 @@ pub(super) struct EventQueue<M> {
     pub(super) number: EqNumber,
     pub(super) memory: Memory,
     page: DoorbellPage<M>,
-    /// The entries consumed since the card was last told.
-    unreported: u32,
     /// Whether an entry has been consumed since the queue was armed.
     fired: bool,
 }
@@ -74,7 +72,6 @@ impl<M: Mapping> EventQueue<M> {
             number,
             memory,
             page: doorbells,
-            unreported: 0,
             fired: false,
         })
     }
@@ -86,12 +83,12 @@ impl<M: Mapping> EventQueue<M> {
     /// Takes the oldest event.
     #[inline]
     pub(super) fn take(&mut self) -> Option<Eqe> {
-        let (entry, _) = self.entries.filled(0, self.page.bus())?;
+        let (entry, _) = self.entries.oldest(self.page.bus())?;
         let event = Eqe::from_words(entry.words());
-        self.entries.pop(entry, self.page.bus());
-        (self.fired, self.unreported) = (true, self.unreported + 1);
+        self.entries.pop(self.page.bus());
+        self.fired = true;
         // Handling an event can cause another, so the queue may never be seen empty.
-        if self.unreported >= self.size() / 4 {
+        if self.entries.unreported >= self.size() / 4 {
             self.report();
         }
         event
@@ -112,7 +109,7 @@ impl<M: Mapping> EventQueue<M> {
     }
 
     fn report(&mut self) {
-        if core::mem::take(&mut self.unreported) != 0 {
+        if core::mem::take(&mut self.entries.unreported) != 0 {
             self.ring(EqCommand::SetConsumer(self.entries.index()));
         }
     }

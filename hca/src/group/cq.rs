@@ -8,7 +8,7 @@ use super::ring::Ring;
 use super::table::{Handle, Record};
 use super::{Charter, DoorbellPage, Group};
 use crate::boundary::{CqRequest, Memory, Privileged, Purpose, Verb};
-use crate::entries::{Entries, STRIDE};
+use crate::entries::Entries;
 use crate::error::{Error, Resource, ensure};
 use crate::hw::queue::{CqCommand, Cqe, CqeOutcome, Doorbell, Side};
 use crate::platform::{Mapping, whole_pages};
@@ -76,8 +76,7 @@ pub(super) struct CqRecord {
     stamp: u32,
     number: CqNumber,
     pub(super) entries: Entries,
-    /// How much of `entries` the card knows to be consumed, and how far that may lag, in bytes.
-    pub(super) reported: u32,
+    /// How many consumed entries the card may not know of: `spare`, except during a resize.
     pub(super) allowance: u32,
     pub(super) spare: u32,
     pub(super) memory: Memory,
@@ -90,7 +89,6 @@ impl Record for CqRecord {
         stamp: 0,
         number: CqNumber::new(0),
         entries: Entries::VACANT,
-        reported: 0,
         allowance: 0,
         spare: 0,
         memory: Memory::VACANT,
@@ -107,8 +105,7 @@ impl Record for CqRecord {
 impl CqRecord {
     /// Moves to `storage`, all of whose consumption the card knows.
     pub(super) fn adopt(&mut self, storage: Storage) {
-        self.reported = storage.entries.consumed();
-        self.allowance = storage.spare * STRIDE;
+        self.allowance = storage.spare;
         (self.entries, self.memory, self.spare) = (storage.entries, storage.memory, storage.spare);
     }
 
@@ -117,29 +114,31 @@ impl CqRecord {
     }
 
     #[inline(always)]
-    fn unreported(&self) -> u32 {
-        self.entries.consumed().wrapping_sub(self.reported)
-    }
-
-    #[inline(always)]
     pub(super) fn report_if_due(&mut self, page: &DoorbellPage<impl Mapping>) {
-        if self.unreported() > self.allowance {
+        if self.entries.unreported > self.allowance {
             self.advance(page);
         }
     }
 
     /// Tells the card of everything that has been consumed.
     pub(super) fn report(&mut self, page: &DoorbellPage<impl Mapping>) {
-        if self.unreported() != 0 {
+        if self.entries.unreported != 0 {
             self.advance(page);
         }
     }
 
     #[inline(always)]
     fn advance(&mut self, page: &DoorbellPage<impl Mapping>) {
-        let command = CqCommand::Advance(self.unreported() / STRIDE);
-        self.reported = self.entries.consumed();
+        let command = CqCommand::Advance(core::mem::take(&mut self.entries.unreported));
         page.ring(Doorbell::Cq(self.number, command));
+    }
+
+    /// Drops the front entry, which names no request.
+    #[cold]
+    pub(super) fn discard(&mut self, page: &DoorbellPage<impl Mapping>) -> Error {
+        self.entries.pop(page.bus());
+        self.report(page);
+        Error::BadCompletion
     }
 
     /// Removes the entries of a queue pair that the card has stopped, keeping the others in order.
@@ -170,7 +169,7 @@ impl CqRecord {
             }
         }
         for _ in 0..dropped {
-            self.entries.pop(self.entries.at(0), bus);
+            self.entries.pop(bus);
         }
         self.report(page);
     }
@@ -256,7 +255,7 @@ impl<M: Mapping> Group<M> {
         };
         self.ring_arm(cq, command)?;
         let entries = &self.cqs.get(cq.0)?.entries;
-        Ok(entries.filled(0, self.page.bus()).is_some())
+        Ok(entries.oldest(self.page.bus()).is_some())
     }
 
     /// Asks for one interrupt when `count` completions wait, those there now included (WinOF's
@@ -293,8 +292,9 @@ impl<M: Mapping> Group<M> {
         let (mut completions, mut ahead) = (0u32, 0);
         while completions < enough
             && ahead < entries.size()
-            && let Some((entry, _)) = entries.filled(ahead, self.page.bus())
+            && entries.at(ahead).filled(self.page.bus()).is_some()
         {
+            let entry = entries.at(ahead);
             ahead += 1;
             completions = completions.saturating_add(1);
             let cqe = Cqe::from_words(entry.words());

@@ -88,10 +88,10 @@ impl Brand {
         u16::from_be(self.0)
     }
 
-    /// Whether this is the upper half of the big-endian `key`.
+    /// Whether this is the upper half of `key`.
     #[inline(always)]
-    pub(crate) fn marks(self, key: u32) -> bool {
-        let [first, second, ..] = key.to_ne_bytes();
+    pub(crate) fn marks(self, key: [u8; 4]) -> bool {
+        let [first, second, ..] = key;
         u16::from_ne_bytes([first, second]) == self.0
     }
 

@@ -5,7 +5,7 @@ use tavor_ib::verbs::Part;
 
 use super::Brand;
 use super::ring::Ring;
-use super::slot::{Kind, SlotRef};
+use super::slot::{Kind, SlotRef, Wqe};
 use crate::Buffer;
 use crate::error::{Error, ensure};
 use crate::hw::queue::{DataSegment, InlineHeader};
@@ -49,8 +49,8 @@ pub(super) trait Place {
     /// Checks it against the group and the ring.
     fn measure(&self, ring: &Ring, brand: Brand) -> Result<Extent, Error>;
 
-    /// Writes its segments from `offset` in the WQE, and moves its buffers to the slot, which
-    /// holds none.
+    /// Writes its segments from `offset` in `wqe`, and moves its buffers to `slot`, whose WQE that
+    /// is and which holds none.
     ///
     /// # Safety
     ///
@@ -59,6 +59,7 @@ pub(super) trait Place {
         self,
         ring: &Ring,
         slot: SlotRef,
+        wqe: Wqe,
         offset: usize,
         kind: Kind,
         bus: &impl Mapping,
@@ -95,10 +96,18 @@ impl Place for Part<Buffer> {
     }
 
     #[inline(always)]
-    unsafe fn place(self, _: &Ring, slot: SlotRef, offset: usize, kind: Kind, bus: &impl Mapping) {
+    unsafe fn place(
+        self,
+        _: &Ring,
+        slot: SlotRef,
+        wqe: Wqe,
+        offset: usize,
+        kind: Kind,
+        bus: &impl Mapping,
+    ) {
         hand_over(&self, kind, bus);
         // SAFETY: every ring has room for one segment.
-        unsafe { slot.wqe.put(offset, self.buffer.segment(&self.range)) };
+        unsafe { wqe.put(offset, self.buffer.segment(&self.range)) };
         slot.buffer.set(Some(self.buffer));
     }
 }
@@ -121,6 +130,7 @@ impl Place for &mut VecView<Part<Buffer>> {
         self,
         ring: &Ring,
         slot: SlotRef,
+        wqe: Wqe,
         mut offset: usize,
         kind: Kind,
         bus: &impl Mapping,
@@ -129,7 +139,7 @@ impl Place for &mut VecView<Part<Buffer>> {
             hand_over(part, kind, bus);
             if !part.range.is_empty() {
                 // SAFETY: there are no more parts than the ring has room for.
-                unsafe { slot.wqe.put(offset, part.buffer.segment(&part.range)) };
+                unsafe { wqe.put(offset, part.buffer.segment(&part.range)) };
                 offset += SEGMENT;
             }
         }
@@ -157,12 +167,20 @@ impl Place for &[u8] {
     }
 
     #[inline(always)]
-    unsafe fn place(self, _: &Ring, slot: SlotRef, offset: usize, _: Kind, _: &impl Mapping) {
+    unsafe fn place(
+        self,
+        _: &Ring,
+        _: SlotRef,
+        wqe: Wqe,
+        offset: usize,
+        _: Kind,
+        _: &impl Mapping,
+    ) {
         let length = self.len() as u16;
         // SAFETY: the bytes are within the ring's inline capacity.
         unsafe {
-            slot.wqe.put(offset, InlineHeader { length }.encode());
-            let data = slot.wqe.0.add(offset + InlineHeader::SIZE).as_ptr();
+            wqe.put(offset, InlineHeader { length }.encode());
+            let data = wqe.0.add(offset + InlineHeader::SIZE).as_ptr();
             data.copy_from_nonoverlapping(self.as_ptr(), self.len());
         }
     }
@@ -175,7 +193,7 @@ impl Place for () {
     }
 
     #[inline(always)]
-    unsafe fn place(self, _: &Ring, _: SlotRef, _: usize, _: Kind, _: &impl Mapping) {}
+    unsafe fn place(self, _: &Ring, _: SlotRef, _: Wqe, _: usize, _: Kind, _: &impl Mapping) {}
 }
 
 /// A whole packet for QP0 or QP1, less the ICRC, for which the card wants four inline bytes.
@@ -193,16 +211,17 @@ impl Place for Packet {
         self,
         ring: &Ring,
         slot: SlotRef,
+        wqe: Wqe,
         offset: usize,
         kind: Kind,
         bus: &impl Mapping,
     ) {
         // SAFETY: a header and two segments fit any WQE.
         unsafe {
-            self.0.place(ring, slot, offset, kind, bus);
+            self.0.place(ring, slot, wqe, offset, kind, bus);
             [0; 4]
                 .as_slice()
-                .place(ring, slot, offset + SEGMENT, kind, bus);
+                .place(ring, slot, wqe, offset + SEGMENT, kind, bus);
         }
     }
 }

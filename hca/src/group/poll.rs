@@ -5,7 +5,7 @@
 
 use heapless::VecView;
 use tavor_ib::Qpn;
-use tavor_ib::verbs::{Completion, Operation, Source, Status, Tag};
+use tavor_ib::verbs::{Completion, Operation, Service, Source, Status, Tag};
 
 use super::qp::QpRecord;
 use super::ring::Ring;
@@ -14,7 +14,7 @@ use super::srq::SrqRecord;
 use super::table::Table;
 use super::{Cq, Group, Qp, Srq};
 use crate::entries::{Entries, Entry};
-use crate::hw::queue::{Cqe, CqeOutcome, Side, Syndrome};
+use crate::hw::queue::{Cqe, CqeOutcome, Side, Syndrome, WqeAddress};
 use crate::platform::Mapping;
 use crate::{Buffer, Error};
 
@@ -22,9 +22,41 @@ impl<M: Mapping> Group<M> {
     /// Takes the oldest completion, if there is one (`ibv_poll_cq`).
     #[inline(always)]
     pub fn poll(&mut self, cq: Cq) -> Result<Option<Completion<Buffer>>, Error> {
-        let mut taken = None;
-        self.poll_each(cq, 1, |completion| taken = Some(completion))?;
-        Ok(taken)
+        let (record, bus) = (self.cqs.get(cq.0)?, self.page.bus());
+        let Some((entry, last)) = record.entries.oldest(bus) else {
+            return Ok(None);
+        };
+        let mut consume = || {
+            record.entries.pop(bus);
+            record.report_if_due(&self.page);
+        };
+        // Each arm builds its completion in place, which a shared tail would not.
+        match classify(&mut self.qps, entry, last) {
+            Some(Usual::Send(qp)) => {
+                consume();
+                Ok(Some(sent(qp, bus)))
+            }
+            Some(Usual::Receive(qp, message)) => {
+                consume();
+                Ok(Some(received(qp, message, None, bus)))
+            }
+            Some(Usual::Datagram(qp, message, source)) => {
+                consume();
+                Ok(Some(received(qp, message, Some(source), bus)))
+            }
+            None => self.poll_unusual(cq),
+        }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn poll_unusual(&mut self, cq: Cq) -> Result<Option<Completion<Buffer>>, Error> {
+        let (cq, bus) = (self.cqs.get(cq.0)?, self.page.bus());
+        let Some(completion) = unusual(&mut self.qps, &mut self.srqs, &mut cq.entries, bus) else {
+            return Err(cq.discard(&self.page));
+        };
+        cq.report_if_due(&self.page);
+        Ok(Some(completion))
     }
 
     /// Fills the free part of `list` with the oldest completions, and returns the part that it
@@ -63,22 +95,24 @@ impl<M: Mapping> Group<M> {
         let (cq, bus) = (self.cqs.get(cq.0)?, self.page.bus());
         let mut count = 0;
         while count < budget {
-            let Some((entry, last)) = cq.entries.filled(0, bus) else {
+            let Some((entry, last)) = cq.entries.oldest(bus) else {
                 break;
             };
-            if let Some(completion) = usual(&mut self.qps, entry, last, bus) {
-                cq.entries.pop(entry, bus);
+            let mut deliver = |completion| {
+                cq.entries.pop(bus);
                 each(completion);
-            } else if let Some(completion) =
-                unusual(&mut self.qps, &mut self.srqs, &mut cq.entries, bus)
-            {
-                each(completion);
-            } else if count == 0 {
-                cq.entries.pop(entry, bus);
-                cq.report(&self.page);
-                return Err(Error::BadCompletion);
-            } else {
-                break;
+            };
+            match classify(&mut self.qps, entry, last) {
+                Some(Usual::Send(qp)) => deliver(sent(qp, bus)),
+                Some(Usual::Receive(qp, message)) => deliver(received(qp, message, None, bus)),
+                Some(Usual::Datagram(qp, message, source)) => {
+                    deliver(received(qp, message, Some(source), bus))
+                }
+                None => match unusual(&mut self.qps, &mut self.srqs, &mut cq.entries, bus) {
+                    Some(completion) => each(completion),
+                    None if count == 0 => return Err(cq.discard(&self.page)),
+                    None => break,
+                },
             }
             count += 1;
         }
@@ -104,62 +138,111 @@ impl<M: Mapping> Group<M> {
     }
 }
 
-/// Completes the request that `entry` names if it is the usual case, or else changes nothing.
+/// An entry of the usual kind, copied out and checked.
+enum Usual<'a> {
+    Send(&'a mut QpRecord),
+    Receive(&'a mut QpRecord, Message),
+    /// With the words that name the sender.
+    Datagram(&'a mut QpRecord, Message, [u32; 2]),
+}
+
+struct Message {
+    length: u32,
+    operation: Operation,
+}
+
+/// What `entry`, whose last word is given, says, unless it is not the usual kind.
 #[inline(always)]
-fn usual(
+fn classify(
     qps: &mut Table<QpRecord>,
     entry: Entry,
-    last: u32,
-    bus: &impl Mapping,
-) -> Option<Completion<Buffer>> {
+    [opcode, flags, ..]: [u8; 4],
+) -> Option<Usual<'_>> {
     let qp = qps.numbered(entry.word::<0>())?;
-    let qpn = Qpn::new(qp.number);
-    let (word, is_send) = ((last >> 24) as u8, last >> 23 & 1 != 0);
-    let ring = if is_send {
-        &mut qp.send
-    } else {
-        &mut qp.receive
+    let oldest = |ring: &Ring| {
+        (WqeAddress::new(entry.word::<6>()) == ring.tail.address()).then_some(())?;
+        (ring.tail.state() == State::Plain).then_some(ring.tail)
     };
-    let slot = ring.tail;
-    let note = slot.note.get();
-    let is_oldest = entry.word::<6>() & !0x3f == slot.address.get();
-    if !(is_oldest && note.state == State::Signalled && note.extras == 0) {
-        return None;
+    if flags & 0x80 != 0 {
+        oldest(&qp.send).filter(|_| opcode < Cqe::RECEIVE_FAILED)?;
+        return Some(Usual::Send(qp));
     }
-    let (operation, length, source) = if is_send {
-        (word < Cqe::RECEIVE_FAILED).then_some(())?;
-        (note.kind.operation(), slot.length.get(), Source::default())
+    let room = oldest(&qp.receive)?.length.get();
+    // The last packet of a send has the opcode 2 or 4, or with immediate data 3 or 5.
+    let operation = if opcode.wrapping_sub(2) & 0x1d == 0 {
+        Operation::Receive
+    } else if opcode.wrapping_sub(3) & 0x1d == 0 {
+        Operation::ReceiveImmediate(entry.word::<4>())
     } else {
-        let operation = match word & 0x1f {
-            0x02 | 0x04 => Operation::Receive,
-            0x03 | 0x05 => Operation::ReceiveImmediate(entry.word::<4>()),
-            _ => return None,
-        };
-        let length = entry.word::<5>();
-        (length <= slot.length.get()).then_some(())?;
-        (
-            operation,
-            length,
-            Cqe::source(entry.word::<2>(), entry.word::<3>()),
-        )
+        return None;
     };
+    let length = entry.word::<5>();
+    let message = (length <= room).then_some(Message { length, operation })?;
+    Some(match qp.service {
+        Service::Ud => Usual::Datagram(qp, message, [entry.word::<2>(), entry.word::<3>()]),
+        Service::Rc | Service::Uc => Usual::Receive(qp, message),
+    })
+}
+
+/// Ends the oldest send of `qp`.
+#[inline(always)]
+fn sent(qp: &mut QpRecord, bus: &impl Mapping) -> Completion<Buffer> {
+    let (kind, length) = (qp.send.tail.note.get().kind, qp.send.tail.length.get());
+    let operation = kind.operation();
+    let written = if kind.is_inbound() { length } else { 0 };
+    let message = Message { length, operation };
+    take(qp.qpn, &mut qp.send, message, written, bus)
+}
+
+/// Ends the oldest receive of `qp`.
+#[inline(always)]
+fn received(
+    qp: &mut QpRecord,
+    message: Message,
+    source: Option<[u32; 2]>,
+    bus: &impl Mapping,
+) -> Completion<Buffer> {
+    let written = message.length;
+    Completion {
+        source: source.map_or_else(Source::default, |[qpn, path]| Cqe::source(qpn, path)),
+        ..take(qp.qpn, &mut qp.receive, message, written, bus)
+    }
+}
+
+/// Ends the oldest request of `ring`, into which the card has `written` that many bytes.
+#[inline(always)]
+fn take(
+    qpn: Qpn,
+    ring: &mut Ring,
+    Message { length, operation }: Message,
+    written: u32,
+    bus: &impl Mapping,
+) -> Completion<Buffer> {
+    let slot = ring.tail;
     let buffer = slot.buffer.take();
-    if let Some(buffer) = buffer.as_ref().filter(|_| note.kind.is_inbound()) {
+    if let Some(buffer) = buffer.as_ref().filter(|_| written != 0) {
         // Anything less than the whole buffer need not start at its first byte.
-        let whole = slot.length.get() as usize == buffer.len();
-        buffer.sync_for_cpu(0..if whole { length as usize } else { usize::MAX }, bus);
+        let is_whole = slot.length.get() as usize == buffer.len();
+        buffer.sync_for_cpu(
+            0..if is_whole {
+                written as usize
+            } else {
+                usize::MAX
+            },
+            bus,
+        );
     }
     slot.set_state(State::Free);
     ring.tail = slot.next.get();
-    Some(Completion {
+    Completion {
         tag: slot.tag.get(),
         qpn,
         status: Status::Success,
         operation,
         length,
-        source,
+        source: Source::default(),
         buffer,
-    })
+    }
 }
 
 /// Completes the request that the front entry names, and consumes the entry unless it stands for
@@ -172,8 +255,9 @@ fn unusual(
     entries: &mut Entries,
     bus: &impl Mapping,
 ) -> Option<Completion<Buffer>> {
-    let entry = entries.at(0);
+    let entry = entries.front();
     let mut cqe = Cqe::from_words(entry.words());
+    let is_datagram = qps.numbered(cqe.qpn.get())?.service == Service::Ud;
     let ring = ring_of(&cqe, qps, srqs)?;
     let slot = ring.posted(cqe.wqe)?;
     ring.retire_before(slot, bus)?;
@@ -199,7 +283,11 @@ fn unusual(
             {
                 completion.operation = operation;
                 completion.length = success.length;
-                completion.source = success.source;
+                completion.source = if is_datagram {
+                    success.source
+                } else {
+                    Source::default()
+                };
             }
             _ => completion.status = Status::Other,
         },
@@ -216,7 +304,7 @@ fn unusual(
             cqe.wqe = next.address();
             entry.replace(cqe.to_words(), bus);
         }
-        None => entries.pop(entry, bus),
+        None => entries.pop(bus),
     }
     Some(completion)
 }

@@ -64,6 +64,8 @@ pub(super) struct QpRecord {
     gates: [u32; 3],
     /// Its number; while vacant, something that no completion can hold.
     pub(super) number: u32,
+    /// The same, while it is live.
+    pub(super) qpn: Qpn,
     pub(super) send: Ring,
     pub(super) receive: Ring,
     /// Where in a datagram's WQE its address vector goes.
@@ -86,6 +88,7 @@ impl Record for QpRecord {
     const VACANT: Self = Self {
         gates: [0; 3],
         number: u32::MAX,
+        qpn: Qpn::MULTICAST,
         send: Ring::VACANT,
         receive: Ring::VACANT,
         vector_offset: 0,
@@ -130,6 +133,7 @@ impl QpRecord {
         ];
     }
 
+    #[inline(always)]
     fn suits(&self, gate: Gate) -> bool {
         match gate {
             Gate::Connected => self.service != Service::Ud,
@@ -163,24 +167,16 @@ impl Table<QpRecord> {
     /// The record of `qp`, if it may take such a batch.
     #[inline(always)]
     pub(super) fn enter(&mut self, qp: Qp, gate: Gate) -> Result<&mut QpRecord, Error> {
-        #[cold]
-        #[inline(never)]
-        fn refusal(record: &QpRecord, qp: Qp, gate: Gate) -> Error {
-            match (record.stamp == qp.0.stamp.get(), record.suits(gate)) {
-                (false, _) => Error::InvalidHandle,
-                (true, false) => Error::InvalidArgument,
-                (true, true) => Error::InvalidState,
-            }
+        let stamp = qp.0.stamp.get();
+        let record = self.records.get_mut(qp.0.index as usize);
+        let record = record.ok_or(Error::InvalidHandle)?;
+        if record.gates[gate as usize] == stamp {
+            return Ok(record);
         }
-
-        match self.records.get_mut(qp.0.index as usize) {
-            Some(record) if record.gates[gate as usize] == qp.0.stamp.get() => Ok(record),
-            Some(record) => Err(refusal(record, qp, gate)),
-            None => {
-                core::hint::cold_path();
-                Err(Error::InvalidHandle)
-            }
-        }
+        ensure(record.stamp == stamp, Error::InvalidHandle)?;
+        ensure(record.suits(gate), Error::InvalidArgument)?;
+        core::hint::cold_path();
+        Err(Error::InvalidState)
     }
 
     /// The live record that the card calls `number`. No record's place is all ones.
@@ -259,7 +255,7 @@ impl<M: Mapping> Group<M> {
             record.receive = Ring::new(receive, false, memory.shared, &mut carver);
             record.send = Ring::new(send, false, memory.shared, &mut carver);
         }
-        record.number = request.number;
+        (record.number, record.qpn) = (request.number, Qpn::new(request.number));
         record.service = config.service;
         record.stamp = handle.stamp.get();
         record.cqs = Some([config.send_cq, config.receive_cq]);
@@ -273,7 +269,7 @@ impl<M: Mapping> Group<M> {
             // SAFETY: a datagram queue pair's WQEs have room for the segment.
             unsafe { slot.wqe.put(HEADER, segment) };
         }
-        Ok((Qp(handle), Qpn::new(record.number)))
+        Ok((Qp(handle), record.qpn))
     }
 
     /// Returns a queue pair to the reset state. Its unpolled completions vanish, and `reclaim`
@@ -316,7 +312,7 @@ impl<M: Mapping> Group<M> {
         (record.access, record.responder_resources) = (RemoteAccess::NONE, 0);
         for cq in cqs.iter().flatten() {
             let shared = record.srq.and_then(|srq| self.srqs.get(srq.0).ok());
-            let (qpn, shared) = (Qpn::new(record.number), shared.map(|srq| &mut srq.ring));
+            let (qpn, shared) = (record.qpn, shared.map(|srq| &mut srq.ring));
             self.cqs.get(cq.0)?.purge(qpn, shared, &self.page, reclaim);
         }
         record.send.clear(self.page.bus(), reclaim);

@@ -164,7 +164,7 @@ impl<'a, M: Mapping> Receives<'a, M> {
         // SAFETY: the parts were measured, and the end mark is written only where it fits.
         unsafe {
             wqe.put(4, link(WqeSize::NONE, !self.shared));
-            parts.place(self.ring, slot, HEADER, Kind::Receive, bus);
+            parts.place(self.ring, slot, wqe, HEADER, Kind::Receive, bus);
             if self.shared && bytes + SEGMENT <= stride {
                 wqe.put(bytes, DataSegment::END);
             }
@@ -172,12 +172,8 @@ impl<'a, M: Mapping> Receives<'a, M> {
         }
         slot.tag.set(tag);
         slot.length.set(extent.length);
-        slot.note.set(Note {
-            state: State::Signalled,
-            extras: extent.extras,
-            kind: Kind::Receive,
-            doorbell: true,
-        });
+        slot.note
+            .set(Note::posted(Kind::Receive, true, extent.extras, true));
         if self.count == 0 {
             self.first = (slot.address(), size);
         }

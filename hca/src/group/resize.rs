@@ -6,7 +6,7 @@
 use super::cq::Storage;
 use super::{Cq, Group};
 use crate::boundary::{CqRequest, GroupId, Privileged, Verb};
-use crate::entries::{Entries, STRIDE};
+use crate::entries::Entries;
 use crate::error::{Error, Refused, ensure};
 use crate::platform::Mapping;
 
@@ -105,7 +105,7 @@ impl<M: Mapping> Group<M> {
             record.adopt(next);
             old
         } else {
-            record.allowance = record.spare * STRIDE;
+            record.allowance = record.spare;
             next.memory
         };
         // SAFETY: the record no longer refers to it.

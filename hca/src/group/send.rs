@@ -69,8 +69,9 @@ struct Chain<'a, M: Mapping> {
     brand: Brand,
     head: SlotRef,
     last: Wqe,
+    is_empty: bool,
     /// The link to the first WQE, which the doorbell repeats.
-    first: Option<Link>,
+    first: Link,
 }
 
 impl<M: Mapping> Group<M> {
@@ -114,7 +115,8 @@ impl<M: Mapping> Group<M> {
             qp,
             page: &self.page,
             brand: self.charter.brand,
-            first: None,
+            is_empty: true,
+            first: Link::default(),
         })
     }
 }
@@ -282,7 +284,7 @@ impl<M: Mapping> Chain<'_, M> {
             opcode: opcode.code(),
             size: WqeSize::new(((payload_offset + extent.segments) / WqeSize::UNIT) as u32),
             fence: post.fence,
-            doorbell: self.first.is_none(),
+            doorbell: self.is_empty,
         };
         let flags = WqeFlags {
             signal: post.signal,
@@ -298,27 +300,27 @@ impl<M: Mapping> Chain<'_, M> {
                 wqe.put(core::mem::offset_of!(WqeHeader, immediate), U32::new(value));
             }
             fill(wqe);
-            payload.place(ring, slot, payload_offset, kind, bus);
+            payload.place(ring, slot, wqe, payload_offset, kind, bus);
             wqe.publish(ring.shape.stride(), bus);
         }
         slot.tag.set(post.tag);
         slot.length.set(extent.length);
-        slot.note.set(Note {
-            state: if post.signal {
-                State::Signalled
-            } else {
-                State::Unsignalled
-            },
-            extras: extent.extras,
+        slot.note.set(Note::posted(
             kind,
-            doorbell: link.doorbell,
-        });
+            post.signal,
+            extent.extras,
+            link.doorbell,
+        ));
         self.head = slot.next.get();
         let [target, extent] = link.encode();
         self.last.aim_link(target, bus);
         self.last.open_link(extent, bus);
         self.last = wqe;
-        self.first.get_or_insert(link);
+        if self.is_empty {
+            // In a loop this should be a branch; outside one it is resolved when compiling.
+            core::hint::cold_path();
+            (self.is_empty, self.first) = (false, link);
+        }
         Ok(())
     }
 }
@@ -341,7 +343,8 @@ fn opcode(kind: Kind, post: Post) -> Result<SendOpcode, Error> {
 impl<M: Mapping> Drop for Chain<'_, M> {
     #[inline(always)]
     fn drop(&mut self) {
-        if let Some(link) = self.first {
+        if !self.is_empty {
+            let link = self.first;
             self.qp.send.head = self.head;
             self.qp.send.last = self.last;
             self.page.ring(Doorbell::Send {

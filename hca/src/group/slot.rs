@@ -44,7 +44,9 @@ pub(super) struct Note {
 #[repr(u8)]
 pub(super) enum State {
     Free,
-    /// The card has it, and will report it.
+    /// The card has it and will report it, and it has one buffer or none: the usual case.
+    Plain,
+    /// The same, with more buffers.
     Signalled,
     /// The card has it, and will report it only if it fails.
     Unsignalled,
@@ -89,6 +91,21 @@ impl Kind {
 }
 
 impl Note {
+    #[inline(always)]
+    pub(super) fn posted(kind: Kind, signal: bool, extras: u8, doorbell: bool) -> Self {
+        let state = match (signal, extras) {
+            (true, 0) => State::Plain,
+            (true, _) => State::Signalled,
+            (false, _) => State::Unsignalled,
+        };
+        Self {
+            state,
+            extras,
+            kind,
+            doorbell,
+        }
+    }
+
     pub(super) const fn idle(state: State) -> Self {
         Self {
             state,
@@ -102,7 +119,8 @@ impl Note {
 impl Slot {
     #[inline(always)]
     pub(super) fn state(&self) -> State {
-        self.note.get().state
+        // SAFETY: nothing is writing the note. Reading one byte of it saves an instruction or two.
+        unsafe { (*self.note.as_ptr()).state }
     }
 
     #[inline(always)]
@@ -111,12 +129,18 @@ impl Slot {
     }
 
     pub(super) fn is_posted(&self) -> bool {
-        matches!(self.state(), State::Signalled | State::Unsignalled)
+        matches!(
+            self.state(),
+            State::Plain | State::Signalled | State::Unsignalled
+        )
     }
 
     #[inline(always)]
     pub(super) fn address(&self) -> WqeAddress {
-        WqeAddress::new(self.address.get())
+        let address = self.address.get();
+        // SAFETY: a ring's offset and stride are multiples of 64.
+        unsafe { core::hint::assert_unchecked(address.is_multiple_of(64)) };
+        WqeAddress::new(address)
     }
 }
 

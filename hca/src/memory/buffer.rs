@@ -50,9 +50,9 @@ use crate::platform::Mapping;
 pub struct Buffer {
     /// Also its address under `key`. So a key that is stale, or another card's, reaches nothing.
     start: NonNull<u8>,
-    length: u32,
-    /// Big-endian, as it goes into a WQE.
-    key: u32,
+    /// Its length, above its key in the byte order of a WQE. As one field, these let a token travel
+    /// in two registers.
+    length_and_key: u64,
 }
 
 impl Buffer {
@@ -64,8 +64,20 @@ impl Buffer {
     /// The bytes are initialised, from 1 to [`Self::MAX_LENGTH`], and this token's alone for good.
     #[inline(always)]
     pub(crate) unsafe fn new(start: NonNull<u8>, length: u32, key: LocalKey) -> Self {
-        let key = key.0.to_be();
-        Self { start, length, key }
+        Self {
+            start,
+            length_and_key: u64::from(length) << 32 | u64::from(key.0.to_be()),
+        }
+    }
+
+    #[inline(always)]
+    fn length(&self) -> usize {
+        (self.length_and_key >> 32) as usize
+    }
+
+    #[inline(always)]
+    fn key_bytes(&self) -> [u8; 4] {
+        (self.length_and_key as u32).to_ne_bytes()
     }
 
     #[inline(always)]
@@ -75,14 +87,14 @@ impl Buffer {
 
     #[inline(always)]
     pub(crate) fn key(&self) -> LocalKey {
-        LocalKey(u32::from_be(self.key))
+        LocalKey(u32::from_be_bytes(self.key_bytes()))
     }
 
     /// The length of `range`, if that is within this buffer and this is `brand`'s group's.
     #[inline(always)]
     pub(crate) fn check(&self, range: &Range<usize>, brand: Brand) -> Result<u32, Error> {
-        ensure(brand.marks(self.key), Error::InvalidHandle)?;
-        let within = range.start <= range.end && range.end <= self.length as usize;
+        ensure(brand.marks(self.key_bytes()), Error::InvalidHandle)?;
+        let within = range.start <= range.end && range.end <= self.length();
         ensure(within, Error::InvalidArgument)?;
         Ok((range.end - range.start) as u32)
     }
@@ -92,7 +104,7 @@ impl Buffer {
     pub(crate) fn segment(&self, range: &Range<usize>) -> DataSegment {
         DataSegment {
             length: U32::new((range.end - range.start) as u32),
-            key: U32::from_bytes(self.key.to_ne_bytes()),
+            key: U32::from_bytes(self.key_bytes()),
             address: U64::new((self.start.addr().get() + range.start) as u64),
         }
     }
@@ -100,7 +112,7 @@ impl Buffer {
     /// Readies the part of `range` that is within this buffer for the card.
     #[inline(always)]
     pub(crate) fn sync_for_card(&self, range: Range<usize>, bus: &impl Mapping) {
-        let end = range.end.min(self.length as usize);
+        let end = range.end.min(self.length());
         let start = range.start.min(end);
         // SAFETY: the bytes are within the buffer.
         unsafe { bus.sync_for_card(self.start.add(start), end - start) };
@@ -109,7 +121,7 @@ impl Buffer {
     /// Readies the same for the CPU, which has not written them since they were the card's.
     #[inline(always)]
     pub(crate) fn sync_for_cpu(&self, range: Range<usize>, bus: &impl Mapping) {
-        let end = range.end.min(self.length as usize);
+        let end = range.end.min(self.length());
         let start = range.start.min(end);
         // SAFETY: the bytes are within the buffer.
         unsafe { bus.sync_for_cpu(self.start.add(start), end - start) };
@@ -122,7 +134,7 @@ impl Deref for Buffer {
     #[inline(always)]
     fn deref(&self) -> &[u8] {
         // SAFETY: the bytes are this token's alone, and the card has no request that names them.
-        unsafe { NonNull::slice_from_raw_parts(self.start, self.length as usize).as_ref() }
+        unsafe { NonNull::slice_from_raw_parts(self.start, self.length()).as_ref() }
     }
 }
 
@@ -130,7 +142,7 @@ impl DerefMut for Buffer {
     #[inline(always)]
     fn deref_mut(&mut self) -> &mut [u8] {
         // SAFETY: as in `deref`.
-        unsafe { NonNull::slice_from_raw_parts(self.start, self.length as usize).as_mut() }
+        unsafe { NonNull::slice_from_raw_parts(self.start, self.length()).as_mut() }
     }
 }
 
@@ -138,7 +150,7 @@ impl verbs::Buffer for Buffer {}
 
 impl fmt::Debug for Buffer {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Buffer({} bytes at {:p})", self.length, self.start)
+        write!(f, "Buffer({} bytes at {:p})", self.length(), self.start)
     }
 }
 
