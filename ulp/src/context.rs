@@ -18,10 +18,14 @@ pub struct Token(pub u64);
 pub(crate) struct Client(pub(crate) u8);
 
 impl Client {
-    pub(crate) const COUNT: usize = 19;
+    pub(crate) const INTERFACES: usize = 16;
+    pub(crate) const COUNT: usize = Self::FIRST_INTERFACE.position() + Self::INTERFACES;
     /// Holds what its owner gave up before it was finished.
     pub(crate) const NOBODY: Self = Self(0);
     pub(crate) const USER: Self = Self(1);
+    #[cfg(feature = "sdp")]
+    pub(crate) const SDP: Self = Self(2);
+    pub(crate) const FIRST_INTERFACE: Self = Self(3);
 
     #[inline]
     pub(crate) const fn position(self) -> usize {
@@ -46,11 +50,16 @@ impl<'s, D: Control> Context<'_, 's, D> {
     /// The same context, for a shorter time.
     #[inline]
     pub fn reborrow(&mut self) -> Context<'_, 's, D> {
+        self.on_behalf_of(self.client)
+    }
+
+    #[inline]
+    pub(crate) fn on_behalf_of(&mut self, client: Client) -> Context<'_, 's, D> {
         Context {
             device: self.device,
             now: self.now,
             management: self.management,
-            client: self.client,
+            client,
         }
     }
 

@@ -1,4 +1,4 @@
-//! Room for the tables of [`Management`](crate::Management), in a `static` or on a heap.
+//! Room for the tables of a `Management` or a `Stack`, in a `static` or on a heap.
 
 use core::fmt;
 use core::marker::PhantomData;
@@ -45,6 +45,8 @@ pub struct Storage<'s, D: Control> {
     pub(crate) connections: Store<'s, Slot<Exchange<crate::cm::Record<D::Qp>>>>,
     #[cfg(feature = "cm")]
     pub(crate) listeners: Store<'s, Slot<crate::cm::Offer>>,
+    #[cfg(feature = "ipoib")]
+    pub(crate) interfaces: Store<'s, Slot<crate::ipoib::Interface<'s, D>>>,
     device: PhantomData<fn(D)>,
 }
 
@@ -59,6 +61,8 @@ impl<D: Control> Storage<'_, D> {
             connections: H::slots(sizes.connections),
             #[cfg(feature = "cm")]
             listeners: H::slots(sizes.listeners),
+            #[cfg(feature = "ipoib")]
+            interfaces: H::slots(sizes.interfaces),
             device: PhantomData,
         }
     }
@@ -81,6 +85,8 @@ pub struct Memory<
     connections: [Slot<Exchange<crate::cm::Record<D::Qp>>>; CONNECTIONS],
     #[cfg(feature = "cm")]
     listeners: [Slot<crate::cm::Offer>; LISTENERS],
+    #[cfg(feature = "ipoib")]
+    interfaces: [Slot<crate::ipoib::Interface<'s, D>>; INTERFACES],
     device: PhantomData<fn(&'s (), D)>,
 }
 
@@ -98,6 +104,8 @@ impl<'s, D: Control, const C: usize, const L: usize, const Q: usize, const R: us
             connections: [Slot::EMPTY; C],
             #[cfg(feature = "cm")]
             listeners: [Slot::EMPTY; L],
+            #[cfg(feature = "ipoib")]
+            interfaces: [Slot::EMPTY; I],
             device: PhantomData,
         }
     }
@@ -112,6 +120,8 @@ impl<'s, D: Control, const C: usize, const L: usize, const Q: usize, const R: us
             connections: Store::Borrowed(&mut self.connections),
             #[cfg(feature = "cm")]
             listeners: Store::Borrowed(&mut self.listeners),
+            #[cfg(feature = "ipoib")]
+            interfaces: Store::Borrowed(&mut self.interfaces),
             device: PhantomData,
         }
     }

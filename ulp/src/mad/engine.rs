@@ -274,13 +274,6 @@ impl<'s, T> Engine<'s, T> {
     pub(crate) fn next_news(&mut self, client: Client) -> Option<Key> {
         self.news.get_mut(client.position())?.pop(&mut self.table)
     }
-
-    #[cfg(feature = "ipoib")]
-    #[inline]
-    pub(crate) fn has_news(&self, client: Client) -> bool {
-        let news = self.news.get(client.position());
-        news.is_some_and(|news| !news.is_empty())
-    }
 }
 
 /// Points `to` where a redirection says, if that can be followed without a path lookup.

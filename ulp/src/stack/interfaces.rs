@@ -1,0 +1,205 @@
+//! A stack's IPoIB interfaces, and the choice of one for a peer.
+
+use core::net::IpAddr;
+
+use tavor_ib::Instant;
+use tavor_ib::verbs::{self, Control, Event};
+
+use super::{SetupError, Stack};
+use crate::context::Client;
+use crate::ipoib::{self, Interface, Link};
+use crate::tools::{Key, Slot, Store, Table};
+use crate::{Cidr, Context, Management, Path, Resolution, Resolver};
+
+/// Names one of a stack's interfaces until it is removed, and nothing afterwards.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+pub struct InterfaceId(Key);
+
+pub(super) struct Interfaces<'s, D: Control> {
+    table: Table<'s, Interface<'s, D>>,
+    /// No interface has ever been at this position or beyond.
+    extent: usize,
+    /// Keeps the epoch changing when an interface takes its own share away.
+    removals: u32,
+}
+
+impl<'s, D: Control> Interfaces<'s, D> {
+    pub(super) fn new(slots: Store<'s, Slot<Interface<'s, D>>>) -> Self {
+        Self {
+            table: Table::new(slots),
+            extent: 0,
+            removals: 0,
+        }
+    }
+
+    /// Calls `call` on every interface, and says whether any call said yes.
+    #[inline]
+    fn each(&mut self, mut call: impl FnMut(Client, &mut Interface<'s, D>) -> bool) -> bool {
+        let mut any = false;
+        for position in 0..self.extent {
+            if let Some(key) = self.table.key_at(position)
+                && let Some(interface) = self.table.get_mut(key)
+            {
+                any |= call(client(key), interface);
+            }
+        }
+        any
+    }
+
+    #[inline]
+    pub(super) fn poll(&mut self, management: &mut Management<'s, D>, device: &mut D) -> bool {
+        self.each(|client, interface| interface.poll(&mut management.context_of(client, device)))
+    }
+
+    pub(super) fn handle_event(
+        &mut self,
+        management: &mut Management<'s, D>,
+        device: &mut D,
+        event: Event,
+    ) -> bool {
+        self.each(|client, interface| {
+            interface.handle_event(&mut management.context_of(client, device), event)
+        })
+    }
+
+    #[inline]
+    pub(super) fn poll_at(&self) -> Option<Instant> {
+        let interfaces = self.table.iter();
+        interfaces.filter_map(|(_, it)| it.poll_at()).min()
+    }
+
+    pub(super) fn arm(&mut self, device: &mut D) -> Result<(), verbs::Error> {
+        let mut outcome = Ok(());
+        self.each(|_, interface| {
+            outcome = outcome.and(interface.arm(device));
+            false
+        });
+        outcome
+    }
+
+    fn remove(
+        &mut self,
+        management: &mut Management<'s, D>,
+        device: &mut D,
+        key: Key,
+    ) -> Option<Result<(), verbs::Error>> {
+        let interface = self.table.remove(key)?;
+        self.removals = (self.removals.wrapping_add(1)).wrapping_add(interface.epoch());
+        let mut cx = management.context_of(client(key), device);
+        cx.request_poll();
+        Some(interface.shutdown(&mut cx))
+    }
+
+    pub(super) fn shutdown(
+        &mut self,
+        management: &mut Management<'s, D>,
+        device: &mut D,
+    ) -> Result<(), verbs::Error> {
+        let removed = (0..self.extent)
+            .filter_map(|position| self.remove(management, device, self.table.key_at(position)?));
+        removed.fold(Ok(()), Result::and)
+    }
+
+    /// The interface and address to reach `peer` from: its own, or the first with the longest prefix.
+    fn choose(&self, peer: IpAddr) -> Option<(Key, IpAddr)> {
+        let addresses = (self.table.iter())
+            .flat_map(|(key, interface)| interface.addresses().iter().map(move |cidr| (key, cidr)));
+        let (key, cidr) = addresses
+            .filter(|(_, cidr)| cidr.contains(peer))
+            .min_by_key(|(_, cidr)| (cidr.address() != peer, !cidr.prefix()))?;
+        Some((key, cidr.address()))
+    }
+}
+
+fn client(key: Key) -> Client {
+    Client(Client::FIRST_INTERFACE.0.wrapping_add(key.position() as u8))
+}
+
+impl<D: Control> Resolver<D> for Interfaces<'_, D> {
+    fn source(&self, peer: IpAddr) -> Option<IpAddr> {
+        Some(self.choose(peer)?.1)
+    }
+
+    fn resolve(&mut self, cx: &mut Context<'_, '_, D>, peer: IpAddr) -> Resolution {
+        let resolution = self.choose(peer).and_then(|(key, source)| {
+            let interface = self.table.get_mut(key)?;
+            Some(interface.resolve(&mut cx.on_behalf_of(client(key)), source, peer))
+        });
+        resolution.unwrap_or(Resolution::Unreachable)
+    }
+
+    fn forget(&mut self, cx: &mut Context<'_, '_, D>, peer: IpAddr) {
+        if let Some((key, _)) = self.choose(peer)
+            && let Some(interface) = self.table.get_mut(key)
+        {
+            interface.forget(&mut cx.on_behalf_of(client(key)), peer);
+        }
+    }
+
+    fn epoch(&self) -> u32 {
+        let epochs = self.table.iter().map(|(_, interface)| interface.epoch());
+        epochs.fold(self.removals, u32::wrapping_add)
+    }
+
+    fn is_local(&self, address: IpAddr, path: &Path) -> bool {
+        self.table.iter().any(|(_, it)| {
+            (it.port(), it.pkey().partition()) == (path.port, path.pkey.partition())
+                && it.addresses().iter().any(|cidr| cidr.address() == address)
+        })
+    }
+}
+
+impl<'s, D: Control> Stack<'s, D> {
+    /// Adds an IPoIB interface on a port, or with [`ipoib::Config::partition`] a child of one.
+    ///
+    /// The port need not be active yet: the link comes up by itself, in later polls.
+    pub fn add_interface(
+        &mut self,
+        config: ipoib::Config,
+        storage: ipoib::Storage<'s, D>,
+    ) -> Result<InterfaceId, SetupError> {
+        let interfaces = &mut self.interfaces;
+        let key = interfaces.table.next_key();
+        let key = key.filter(|key| key.position() < Client::INTERFACES);
+        let key = key.ok_or(SetupError::TooManyInterfaces)?;
+        let mut cx = self.management.context_of(client(key), &mut self.device);
+        cx.request_poll();
+        // There is room, under this very key.
+        let _ = (interfaces.table).insert(Interface::new(&mut cx, config, storage)?);
+        interfaces.extent = interfaces.extent.max(key.position() + 1);
+        Ok(InterfaceId(key))
+    }
+
+    /// Takes an interface down and frees all that it took of the device. Sockets stay connected.
+    pub fn remove_interface(&mut self, id: InterfaceId) -> Result<(), SetupError> {
+        let removed = (self.interfaces).remove(&mut self.management, &mut self.device, id.0);
+        Ok(removed.ok_or(SetupError::NoSuchInterface)??)
+    }
+
+    /// Tells an interface of an address, which SDP then uses. As [`Link::add_address`].
+    pub fn add_address(&mut self, id: InterfaceId, address: Cidr) -> Result<(), SetupError> {
+        let mut link = self.link(id).ok_or(SetupError::NoSuchInterface)?;
+        Ok(link.add_address(address)?)
+    }
+
+    /// Every interface.
+    pub fn interfaces(&self) -> impl Iterator<Item = InterfaceId> {
+        (self.interfaces.table.iter()).map(|(key, _)| InterfaceId(key))
+    }
+
+    /// An interface's frames, state and counters, unless it has been removed.
+    #[inline]
+    pub fn link(&mut self, id: InterfaceId) -> Option<Link<'_, 's, D>> {
+        let interface = self.interfaces.table.get_mut(id.0)?;
+        let cx = self.management.context_of(client(id.0), &mut self.device);
+        Some(Link::new(interface, cx))
+    }
+
+    /// Starts the search for the path to `peer`, for a connection of the caller's own, or says how
+    /// it stands. Call it straight after a poll, and again after each while it is pending.
+    pub fn resolve(&mut self, peer: IpAddr) -> Resolution {
+        let mut cx = self.management.context_of(Client::USER, &mut self.device);
+        self.interfaces.resolve(&mut cx, peer)
+    }
+}
