@@ -1,7 +1,10 @@
 //! The `tavor-sim` program.
 
+mod control;
 mod decode;
 mod output;
+mod qemu;
+mod serve;
 mod topology;
 
 use std::process::ExitCode;
@@ -12,6 +15,12 @@ use clap::Parser;
 #[derive(Parser)]
 #[command(name = "tavor-sim", version)]
 enum Command {
+    /// Hold a fabric that several virtual machines join
+    Serve(serve::Args),
+    /// Run your own QEMU command with an HCA added to its machine
+    Qemu(qemu::Args),
+    /// Show or change the fabric of a running `serve`
+    Control(control::Args),
     /// Explain a queue entry pasted from a log, or list a capture's packets
     Decode(decode::Args),
     /// Check and summarise a topology file, or draw it
@@ -27,6 +36,9 @@ fn main() -> ExitCode {
 
 fn run(command: Command) -> anyhow::Result<ExitCode> {
     match command {
+        Command::Serve(args) => serve::run(args),
+        Command::Qemu(args) => qemu::run(args),
+        Command::Control(args) => control::run(args),
         Command::Decode(args) => decode::run(args),
         Command::Topology(args) => topology::run(args),
     }

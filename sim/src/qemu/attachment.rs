@@ -1,0 +1,131 @@
+//! Joins one chip to one QEMU.
+
+use std::os::fd::{AsFd, BorrowedFd};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use tavor_hca::hw::control::pci::Bar;
+
+use super::interrupts::{InterruptSocket, Pending};
+use super::memory::GuestMemory;
+use super::protocol::{DeviceSocket, Request};
+use super::{Error, Plug};
+use crate::chip::{Bus, BusFault, Chip};
+use crate::fabric::{Fabric, NodeId};
+
+const INTERRUPT_LINE: u16 = 0x3c;
+
+/// The chip's side of the guest. Any thread may step the fabric, so interrupts are only noted here.
+struct GuestBus {
+    memory: GuestMemory,
+    interrupts: Arc<Mutex<Pending>>,
+}
+
+impl Bus for GuestBus {
+    fn read(&mut self, address: u64, into: &mut [u8]) -> Result<(), BusFault> {
+        self.memory.read(address, into).ok_or(BusFault)
+    }
+
+    fn write(&mut self, address: u64, from: &[u8]) -> Result<(), BusFault> {
+        self.memory.write(address, from).ok_or(BusFault)
+    }
+
+    fn message(&mut self, address: u64, data: u32) {
+        lock(&self.interrupts).message(address, data);
+    }
+
+    fn set_line(&mut self, raised: bool) {
+        lock(&self.interrupts).pin = raised;
+    }
+}
+
+fn lock(pending: &Mutex<Pending>) -> MutexGuard<'_, Pending> {
+    pending.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// A virtual machine whose HCA is the chip at `node`.
+#[derive(Debug)]
+pub(crate) struct Attachment {
+    pub(crate) node: NodeId,
+    device: DeviceSocket,
+    interrupts: InterruptSocket,
+    pending: Arc<Mutex<Pending>>,
+    /// The chip's Interrupt Line register.
+    line: u8,
+}
+
+impl Attachment {
+    pub(crate) fn new(node: NodeId, plug: Plug) -> Self {
+        Self {
+            node,
+            device: DeviceSocket::new(plug.device),
+            interrupts: InterruptSocket::new(plug.interrupts, plug.board),
+            pending: Arc::default(),
+            line: 0,
+        }
+    }
+
+    /// The sockets that call for [`Self::serve`] when they are readable.
+    pub(crate) fn awaited(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
+        [Some(self.device.as_fd()), self.interrupts.awaited()]
+            .into_iter()
+            .flatten()
+    }
+
+    /// Answers what QEMU has asked.
+    pub(crate) fn serve(&mut self, fabric: &mut Fabric) -> Result<(), Error> {
+        if self.interrupts.awaited().is_some() {
+            self.interrupts.receive()?;
+        }
+        self.device.receive()?;
+        while let Some(request) = self.device.request()? {
+            self.answer(request, fabric)?;
+        }
+        Ok(())
+    }
+
+    /// Delivers the interrupts that the chip has raised.
+    pub(crate) fn flush(&mut self) -> Result<(), Error> {
+        self.interrupts.flush(&mut lock(&self.pending), self.line)
+    }
+
+    fn answer(&mut self, request: Request, fabric: &mut Fabric) -> Result<(), Error> {
+        let chip: &mut Chip = fabric.node_mut(self.node).ok_or(Error::Closed)?;
+        let mut value = 0;
+        match request {
+            Request::RamMap(regions) => {
+                chip.attach(Box::new(GuestBus {
+                    memory: GuestMemory::map(&regions)?,
+                    interrupts: self.pending.clone(),
+                }));
+                return Ok(());
+            }
+            Request::ConfigRead(offset, data) => {
+                value = data.fill(|bytes| chip.config_read(offset, bytes));
+            }
+            Request::ConfigWrite(offset, data) => {
+                chip.config_write(offset, data.bytes());
+                chip.config_read(INTERRUPT_LINE, std::slice::from_mut(&mut self.line));
+            }
+            Request::BarRead(address, data) => {
+                value = data.fill(|bytes| match chip.locate(address) {
+                    Some((bar, offset)) => chip.bar_read(bar, offset, bytes),
+                    None => bytes.fill(0xff),
+                });
+            }
+            Request::BarWrite(address, data) => match chip.locate(address) {
+                // These rare writes take effect while the guest's CPU waits, so that a busy host
+                // cannot make a command miss its deadline, nor leave a cleared interrupt raised.
+                Some((Bar::Registers, offset)) => {
+                    chip.bar_write(Bar::Registers, offset, data.bytes());
+                    fabric.step();
+                    self.flush()?;
+                }
+                // A doorbell only queues work, which then overlaps with the guest's.
+                Some((bar, offset)) => chip.bar_write(bar, offset, data.bytes()),
+                None => {}
+            },
+            Request::Reset => chip.reset(),
+        }
+        self.device.reply(value)
+    }
+}

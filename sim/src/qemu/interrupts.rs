@@ -1,0 +1,99 @@
+//! Interrupts, raised through QEMU's `qtest` protocol, which works under every accelerator.
+
+use std::fmt::Write;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::os::unix::net::UnixStream;
+
+use super::socket::{self, Inbox};
+use super::{Board, Error};
+
+/// QEMU answers every line. The answers say nothing, so they are read only once this many are due.
+const ANSWER_BATCH: usize = 32;
+/// With this many answers due, QEMU is stalled: interrupts wait here, where repeats merge.
+const STALLED: usize = 96;
+/// One for each MSI-X vector. There can be more only if the table changes while QEMU is stalled.
+const MESSAGE_LIMIT: usize = 32;
+
+/// The interrupts that the chip has raised and QEMU has yet to hear of.
+#[derive(Debug, Default)]
+pub(super) struct Pending {
+    messages: Vec<(u64, u32)>,
+    pub(super) pin: bool,
+}
+
+impl Pending {
+    pub(super) fn message(&mut self, address: u64, data: u32) {
+        if self.messages.len() < MESSAGE_LIMIT && !self.messages.contains(&(address, data)) {
+            self.messages.push((address, data));
+        }
+    }
+}
+
+/// Our end of the `qtest` socket. It never blocks.
+#[derive(Debug)]
+pub(super) struct InterruptSocket {
+    socket: UnixStream,
+    board: Board,
+    /// The I/O APIC input that we hold high.
+    raised: Option<u8>,
+    answers_due: usize,
+    lines: String,
+}
+
+impl InterruptSocket {
+    pub(super) fn new(socket: UnixStream, board: Board) -> Self {
+        Self {
+            socket,
+            board,
+            raised: None,
+            answers_due: 0,
+            lines: String::new(),
+        }
+    }
+
+    /// Tells QEMU what is pending. `line` is the chip's Interrupt Line register.
+    pub(super) fn flush(&mut self, pending: &mut Pending, line: u8) -> Result<(), Error> {
+        let wanted = self.board.input(line).filter(|_| pending.pin);
+        if self.answers_due >= STALLED || (pending.messages.is_empty() && wanted == self.raised) {
+            return Ok(());
+        }
+        self.lines.clear();
+        if wanted != self.raised {
+            for (input, level) in [(self.raised, 0), (wanted, 1)] {
+                if let Some(input) = input {
+                    let apic = self.board.io_apic();
+                    writeln!(
+                        self.lines,
+                        "set_irq_in {apic} unnamed-gpio-in {input} {level}"
+                    )
+                    .ok();
+                }
+            }
+            self.raised = wanted;
+        }
+        for (address, data) in pending.messages.drain(..) {
+            writeln!(self.lines, "writel {address:#x} {data:#x}").ok();
+        }
+        self.answers_due += self.lines.lines().count();
+        Ok(socket::send_whole(&self.socket, self.lines.as_bytes())?)
+    }
+
+    /// The socket, when there are enough answers to be worth waking for.
+    pub(super) fn awaited(&self) -> Option<BorrowedFd<'_>> {
+        (self.answers_due >= ANSWER_BATCH).then(|| self.socket.as_fd())
+    }
+
+    /// Discards the answers that have arrived.
+    pub(super) fn receive(&mut self) -> Result<(), Error> {
+        let mut inbox = Inbox::default();
+        if !inbox.receive(&self.socket)? {
+            return Err(Error::Closed);
+        }
+        if inbox.bytes.contains(&b'F') {
+            return Err(Error::Protocol("QEMU refused an interrupt"));
+        }
+        let answers = inbox.bytes.iter().filter(|&&byte| byte == b'\n').count();
+        self.answers_due = self.answers_due.saturating_sub(answers);
+        Ok(())
+    }
+}

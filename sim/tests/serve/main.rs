@@ -1,0 +1,7 @@
+//! `tavor-sim serve`, `qemu` and `control`, with a scripted stand-in for QEMU.
+
+mod control;
+mod lifetime;
+mod machines;
+mod served;
+mod stand_in;
