@@ -1,3 +1,4 @@
 //! What the whole-stack suites share.
 
 pub mod clusters;
+pub mod linux;

@@ -1,5 +1,6 @@
 //! Runs the project's suites and tools. It holds no product logic.
 
+mod interop;
 mod lint;
 
 use std::ffi::OsString;
@@ -19,6 +20,12 @@ enum Task {
     /// Runs every test that needs only a Rust toolchain
     #[command(disable_help_flag = true)]
     Test(Forwarded),
+    /// Boots stock Debian on the model and runs a command there
+    #[command(disable_help_flag = true)]
+    Linux(Forwarded),
+    /// Runs the tests against stock Linux, or those whose names contain a filter
+    #[command(disable_help_flag = true)]
+    Interop(Forwarded),
     /// Checks formatting, clippy, each feature and the documentation
     Lint,
 }
@@ -47,6 +54,13 @@ fn run(task: Task) -> Result<ExitCode> {
         Task::Test(Forwarded { arguments }) => {
             cmd!(sh, "cargo test --workspace {arguments...}").run()?;
         }
+        Task::Linux(_) => {
+            // The parser would swallow a leading `--`, which the program needs to see.
+            let arguments: Vec<_> = std::env::args_os().skip(2).collect();
+            let program = "--quiet --package tavor-tests --features linux --bin tavor-linux --";
+            return run_release(&program.split(' ').collect::<Vec<_>>(), &arguments);
+        }
+        Task::Interop(Forwarded { arguments }) => interop::run(&sh, &arguments)?,
         Task::Lint => lint::run(&sh)?,
     }
     Ok(ExitCode::SUCCESS)

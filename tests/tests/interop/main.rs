@@ -1,0 +1,5 @@
+//! Stock Linux and its tools against the model and our stack. `cargo xtask interop` runs this.
+
+mod mthca;
+mod resilience;
+mod tools;

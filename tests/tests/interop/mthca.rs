@@ -1,0 +1,78 @@
+//! Linux's own driver takes the model for an MT23108.
+
+use anyhow::Result;
+use tavor_sim::fabric::Fabric;
+use tavor_tests::linux::{Boot, Guest, Rig};
+
+const LOOPBACK: &str = "ibv_rc_pingpong --events --chk --iters 50";
+
+#[test]
+fn loads_unloads_and_loads_again_with_each_kind_of_interrupt() -> Result<()> {
+    let mut rig = Rig::new(Fabric::builder())?;
+    let [guest] = rig.boot([Boot::default()])?;
+    assert_interrupts(&guest, "PCI-MSI", 3)?;
+    for (parameter, controller, vectors) in [
+        ("msi_x=0", "IO-APIC", 1),
+        ("msi_x=0", "IO-APIC", 1),
+        ("msi_x=1", "PCI-MSI", 3),
+    ] {
+        guest.run("rmmod ib_mthca; test ! -e /sys/class/infiniband/mthca0")?;
+        guest.load_driver(&[parameter])?;
+        guest.wait_for_link()?;
+        assert_interrupts(&guest, controller, vectors)?;
+    }
+    rig.finish([guest])
+}
+
+/// Checks that completions arrive by interrupt, and by which kind.
+fn assert_interrupts(guest: &Guest, controller: &str, vectors: usize) -> Result<()> {
+    guest.exchange(guest, LOOPBACK)?;
+    let table = guest.run("grep mthca /proc/interrupts")?;
+    assert_eq!(table.lines().count(), vectors, "{table}");
+    for line in table.lines() {
+        let count: u64 = line.split_whitespace().nth(1).unwrap_or_default().parse()?;
+        assert!(line.contains(controller) && count > 0, "{table}");
+    }
+    Ok(())
+}
+
+#[test]
+fn devinfo_reads_like_an_mt23108() -> Result<()> {
+    let mut rig = Rig::new(Fabric::builder())?;
+    let [guest] = rig.boot([Boot::default()])?;
+    let report = guest.run("ibv_devinfo --verbose")?;
+    let words = report.split_whitespace().collect::<Vec<_>>().join(" ");
+    for expected in [
+        "hca_id: mthca0 transport: InfiniBand (0) fw_ver: 3.5.0 ",
+        "vendor_id: 0x02c9 vendor_part_id: 23108 hw_ver: 0xA1 board_id: MT_0030000001 ",
+        "phys_port_cnt: 2 ",
+        "max_qp: 64512 max_qp_wr: 65535 ",
+        "max_sge: 59 ",
+        "max_cq: 65408 max_cqe: 131071 max_mr: 131056 ",
+        "max_qp_rd_atom: 4 ",
+        "max_qp_init_rd_atom: 128 atomic_cap: ATOMIC_HCA (1) ",
+        "max_mcast_grp: 8192 ",
+        "max_srq: 960 max_srq_wr: 65535 ",
+        "max_pkeys: 64 local_ca_ack_delay: 15 ",
+        "port: 1 state: PORT_ACTIVE (4) max_mtu: 2048 (4) active_mtu: 2048 (4) ",
+        "pkey_tbl_len: 64 gid_tbl_len: 32 ",
+        "active_width: 4X (2) active_speed: 2.5 Gbps (1) phys_state: LINK_UP (5) ",
+    ] {
+        assert!(words.contains(expected), "no {expected:?} in:\n{report}");
+    }
+    rig.finish([guest])
+}
+
+#[test]
+fn drives_a_card_whose_ddr_is_hidden_from_two_cpus() -> Result<()> {
+    let mut rig = Rig::new(Fabric::builder())?;
+    let [guest] = rig.boot([Boot {
+        card: |card| card.ddr.hidden = true,
+        cpus: 2,
+        ..Boot::default()
+    }])?;
+    let bars = guest.run("grep -c ib_mthca /proc/iomem")?;
+    assert_eq!(bars.trim(), "2");
+    guest.exchange(&guest, LOOPBACK)?;
+    rig.finish([guest])
+}
