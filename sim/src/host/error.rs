@@ -18,6 +18,21 @@ pub enum HostError {
     /// A verb was refused.
     #[error(transparent)]
     Verbs(#[from] tavor_ib::verbs::Error),
+    /// The stack refused a setting.
+    #[error(transparent)]
+    Setup(#[from] tavor_ulp::SetupError),
+    /// A socket failed.
+    #[error(transparent)]
+    Socket(#[from] tavor_ulp::sdp::Error),
+    /// A host has no address, or a destination is unspecified.
+    #[error("there is no address to send to")]
+    NoAddress,
+    /// smoltcp was built with room for fewer addresses.
+    #[error(
+        "smoltcp takes at most {} addresses",
+        smoltcp::config::IFACE_MAX_ADDR_COUNT
+    )]
+    TooManyAddresses,
     /// What was awaited did not happen.
     #[error("still waiting after {0:?} on the fabric's clock")]
     TimedOut(Duration),

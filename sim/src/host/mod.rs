@@ -7,7 +7,11 @@
 //! | [`IpHost`] | those, with smoltcp on the IPoIB interface |
 //! | [`Peer`] | those, with echo servers on port 7 |
 
+mod config;
 mod error;
+mod ip;
+mod peer;
+mod stack;
 mod testbed;
 mod verbs;
 
@@ -16,7 +20,11 @@ use std::any::Any;
 use tavor_ib::Instant;
 use tavor_ulp::tools::{Heap, Store};
 
+pub use config::HostConfig;
 pub use error::HostError;
+pub use ip::IpHost;
+pub use peer::Peer;
+pub use stack::Host;
 pub use testbed::{HostId, Testbed};
 pub use verbs::VerbsHost;
 

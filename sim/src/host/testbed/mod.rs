@@ -1,5 +1,6 @@
 //! A fabric and its hosts, run together in one thread.
 
+mod network;
 mod run;
 
 use std::any::Any;
