@@ -2,6 +2,7 @@
 
 mod control;
 mod decode;
+mod demo;
 mod output;
 mod qemu;
 mod serve;
@@ -21,6 +22,8 @@ enum Command {
     Qemu(qemu::Args),
     /// Show or change the fabric of a running `serve`
     Control(control::Args),
+    /// Boot two hosts on our driver, ping over IPoIB and send a file over SDP
+    Demo(demo::Args),
     /// Explain a queue entry pasted from a log, or list a capture's packets
     Decode(decode::Args),
     /// Check and summarise a topology file, or draw it
@@ -39,6 +42,7 @@ fn run(command: Command) -> anyhow::Result<ExitCode> {
         Command::Serve(args) => serve::run(args),
         Command::Qemu(args) => qemu::run(args),
         Command::Control(args) => control::run(args),
+        Command::Demo(args) => demo::run(args),
         Command::Decode(args) => decode::run(args),
         Command::Topology(args) => topology::run(args),
     }
