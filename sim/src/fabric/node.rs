@@ -80,22 +80,10 @@ pub struct Context<'a> {
 }
 
 impl Context<'_> {
-    /// The node that is being called.
-    #[inline]
-    pub fn node(&self) -> NodeId {
-        self.node
-    }
-
     /// The time, which stands still during a step.
     #[inline]
     pub fn now(&self) -> Instant {
         self.network.now
-    }
-
-    /// The fabric's seeded generator, for choices that should vary with the seed.
-    #[inline]
-    pub fn random(&mut self) -> &mut fastrand::Rng {
-        &mut self.network.random
     }
 
     /// Whether the node may go on with a stream of packets. It is always true as [`Node::work`]
@@ -119,14 +107,6 @@ impl Context<'_> {
     #[inline]
     pub fn forward(&mut self, port: PortNumber, packet: Packet) -> bool {
         self.network.forward(self.node.port(port), packet)
-    }
-
-    /// Whether the physical link on `port` is up.
-    #[inline]
-    pub fn is_up(&self, port: PortNumber) -> bool {
-        self.network
-            .port(self.node.port(port))
-            .is_some_and(|port| port.up)
     }
 
     /// Takes the link on `port` down and up again, once the packets already sent have arrived. Both
