@@ -40,7 +40,7 @@ pub use error::{Error, Violation};
 pub use socket::{Readiness, Socket, State};
 pub use sockets::{ListenerId, SocketId, Sockets};
 pub use storage::{Memory, Sizes, Storage};
-pub use stream::{Access, Borrowed, Stream, Wait};
+pub use stream::{Access, Blocking, Borrowed, Stream, Wait};
 
 fn pending<T>(result: Result<T, Error>) -> Poll<Result<T, Error>> {
     match result {

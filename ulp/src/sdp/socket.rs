@@ -114,6 +114,11 @@ impl<'a, 's, D: Control> Socket<'a, 's, D> {
         self.call(|socket, _| socket.read_with(take))
     }
 
+    /// Copies out the next bytes, up to a message's worth, and leaves them to be read.
+    pub fn peek(&mut self, into: &mut [u8]) -> Result<usize, Error> {
+        self.call(|socket, _| socket.peek(into))
+    }
+
     /// How many bytes have arrived and not been read.
     pub fn unread(&self) -> usize {
         self.get().map_or(0, SocketState::unread)

@@ -28,6 +28,27 @@ pub trait Wait: Access {
     fn wait(&mut self) -> Result<(), Error>;
 }
 
+/// An [`Access`], and a closure that does its [`Wait::wait`].
+#[derive(Debug)]
+pub struct Blocking<A, F>(pub A, pub F);
+
+impl<A: Access, F> Access for Blocking<A, F> {
+    type Device = A::Device;
+
+    fn with<T>(
+        &mut self,
+        call: impl FnOnce(Sockets<'_, '_, Self::Device>) -> Result<T, Error>,
+    ) -> Result<T, Error> {
+        self.0.with(call)
+    }
+}
+
+impl<A: Access, F: FnMut(&mut A) -> Result<(), Error>> Wait for Blocking<A, F> {
+    fn wait(&mut self) -> Result<(), Error> {
+        self.1(&mut self.0)
+    }
+}
+
 /// An owned socket, which is closed when this is dropped.
 ///
 /// It implements `embedded-io-async` while some other task polls the stack, and `embedded-io` if

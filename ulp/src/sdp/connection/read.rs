@@ -112,6 +112,15 @@ impl<D: Control> SocketState<D> {
         Ok(read)
     }
 
+    pub(crate) fn peek(&mut self, into: &mut [u8]) -> Result<usize, Error> {
+        let mut copied = 0;
+        self.read_with(|bytes| {
+            copied = copy(into, bytes);
+            0
+        })?;
+        Ok(copied)
+    }
+
     /// Shows `take` the next bytes, up to any urgent one, and consumes as many as it says.
     #[inline]
     pub(crate) fn read_with(&mut self, take: impl FnOnce(&[u8]) -> usize) -> Result<usize, Error> {
