@@ -43,8 +43,7 @@ pub(super) struct Credits {
     own: u16,
     /// How many the peer may send, as far as we can tell.
     granted: u16,
-    /// Our buffers: all of them, those posted, and those free but not yet posted.
-    buffers: u16,
+    /// Our buffers that are posted, and those that are free but not yet posted.
     posted: u16,
     spare: u16,
 }
@@ -54,7 +53,6 @@ impl Credits {
     pub(super) fn new(buffers: u16) -> Self {
         Self {
             granted: buffers,
-            buffers,
             posted: buffers,
             ..Self::default()
         }
@@ -122,21 +120,28 @@ impl Credits {
     /// between what the peer has and what it would get are what ends such an exchange.
     #[inline]
     pub(super) fn update_due(&self) -> bool {
-        let (offer, granted) = (u32::from(self.offer()), u32::from(self.granted));
-        let worthwhile = match granted {
-            0 => true,
-            1 => self.own >= 4 || offer >= 4,
+        self.own >= 1 && self.is_short(self.granted)
+    }
+
+    /// Whether a peer with that much credit is owed an update.
+    #[inline]
+    fn is_short(&self, granted: u16) -> bool {
+        let offer = self.offer();
+        match granted {
+            0 => offer > 0,
+            1 => offer >= 4 || (offer > 1 && self.own >= 4),
             2 => offer >= 4,
-            _ => granted + granted / 2 < offer,
-        };
-        worthwhile && offer > granted && self.own >= 1
+            _ => granted.saturating_add(granted / 2) < offer,
+        }
     }
 
     /// Accounts for a message about to be sent. Gives its stamp, and how many free buffers must be
     /// posted first to make the stamp true.
     #[inline]
     pub(super) fn send(&mut self, class: Class) -> (Stamp, u16) {
-        let can_wait = class == Class::Payload && self.posted > 3 && self.spare <= self.buffers / 5;
+        // A batch may grow for as long as the peer's reply would not leave it short.
+        let can_wait =
+            class == Class::Payload && self.posted > 3 && !self.is_short(self.posted - 1);
         let repost = if can_wait { 0 } else { self.spare };
         self.spare -= repost;
         self.posted = self.posted.saturating_add(repost);
