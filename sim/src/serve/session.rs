@@ -4,10 +4,12 @@ use std::io::{self, Write};
 use std::os::fd::BorrowedFd;
 use std::path::PathBuf;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 
 use super::{Event, Server};
-use crate::fabric::{FabricOptions, SharedFabric};
+use crate::fabric::FabricOptions;
+use crate::host::{HostConfig, Peer, Testbed};
+use crate::machine::MachineConfig;
 
 /// The options of a command that runs one virtual machine: which fabric it joins, and where.
 #[derive(Clone, Debug, clap::Args)]
@@ -26,38 +28,72 @@ pub struct SessionOptions {
     pub fabric: FabricOptions,
 }
 
-/// A served fabric that reports to standard error.
+/// A served fabric with its peers, which reports to standard error.
 #[derive(Debug)]
 pub struct Session {
     /// The server, for machines to join.
     pub server: Server,
-    fabric: SharedFabric,
+    peers: Testbed,
 }
 
 impl Session {
-    /// Builds the fabric. Machines that come and go are reported only if `announce` is set.
-    pub fn start(options: &FabricOptions, trace: bool, announce: bool) -> Result<Self> {
-        let fabric = SharedFabric::from(options.builder()?.build()?);
-        let mut server = Server::new(fabric.clone(), move |node, event| {
+    /// A fabric for any number of machines, whose coming and going is reported too.
+    pub fn for_many(options: &FabricOptions, trace: bool) -> Result<Self> {
+        Self::new(boot_peers(options, None)?, trace, true)
+    }
+
+    /// A fabric for the one machine that `options` describe.
+    pub fn for_one(options: &SessionOptions) -> Result<Self> {
+        let peers = boot_peers(&options.fabric, options.node.as_deref())?;
+        Self::new(peers, options.trace, false)
+    }
+
+    fn new(peers: Testbed, trace: bool, announce: bool) -> Result<Self> {
+        let mut server = Server::new(peers.shared_fabric().clone(), move |node, event| {
             if announce || !matches!(event, Event::Joined | Event::Left) {
+                let line = format!("{}: {event}\n", node.escape_debug());
                 // The machines go on even if nobody reads the report any more.
-                io::stderr()
-                    .write_all(format!("{}: {event}\n", node.escape_debug()).as_bytes())
-                    .ok();
+                io::stderr().write_all(line.as_bytes()).ok();
             }
         })?;
         server.set_trace(trace);
-        Ok(Self { server, fabric })
+        Ok(Self { server, peers })
     }
 
-    /// Takes one turn of the server. Returns whether one of `watched` is readable.
+    /// Runs the peers, and takes one turn of the server. Returns whether one of `watched` is readable.
     pub fn turn(&mut self, watched: &[BorrowedFd<'_>]) -> Result<bool> {
-        Ok(self.server.turn(None, watched)?)
+        let timeout = self.peers.poll_hosts().map(|due| due - self.peers.now());
+        Ok(self.server.turn(timeout, watched)?)
     }
 
-    /// Unplugs the machines, and completes the capture if there is one.
+    /// Unplugs the machines, stops the peers, and completes the capture if there is one.
     pub fn finish(self) -> Result<()> {
         drop(self.server);
-        Ok(self.fabric.lock().finish_capture()?)
+        Ok(self.peers.finish()?)
     }
+}
+
+/// Builds the fabric and boots its peers, still in virtual time, where a card's reset takes none.
+/// They take the last places, but not `reserved`.
+fn boot_peers(options: &FabricOptions, reserved: Option<&str>) -> Result<Testbed> {
+    let fabric = options.builder()?.build()?;
+    let reserved = reserved.map(|name| fabric.find(name)).transpose()?;
+    let places = fabric
+        .places()
+        .iter()
+        .filter(|place| Some(place.node) != reserved);
+    let mut names: Vec<_> = places.map(|place| place.name.clone()).collect();
+    let mut peers = Testbed::new(fabric);
+    for &address in &options.peers {
+        let place = names
+            .pop()
+            .with_context(|| format!("no adapter is free for the peer {address}"))?;
+        let machine = peers.machine(&MachineConfig {
+            place: Some(place),
+            ..MachineConfig::default()
+        })?;
+        let peer = Peer::boot(machine, &HostConfig::at(address));
+        peers.add(peer.with_context(|| format!("cannot start the peer {address}"))?);
+    }
+    Ok(peers)
 }

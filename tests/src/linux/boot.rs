@@ -18,8 +18,9 @@ const SHARE_LIMIT: usize = 16;
 const CPU: &str = "max,erms=off,fsrm=off,la57=off";
 
 /// Everything after `panic` only saves time. A starved guest misses the kernel's timer checks.
-const KERNEL_ARGUMENTS: &str = "console=ttyS0 hostname=localhost quiet log_buf_len=1M panic=-1 mitigations=off \
-    cryptomgr.notests init_on_alloc=0 no_timer_check tsc=reliable nowatchdog audit=0 apparmor=0";
+/// `init_on_alloc` must stay on: `ib_mthca` leaves part of each user region uninitialised.
+const KERNEL_ARGUMENTS: &str = "console=ttyS0 hostname=localhost quiet log_buf_len=1M oops=panic panic=-1 mitigations=off \
+    cryptomgr.notests no_timer_check tsc=reliable nowatchdog audit=0 apparmor=0";
 
 /// How to boot a guest.
 #[derive(Clone, Debug)]

@@ -55,7 +55,7 @@ impl Program {
         let mut signals = Signals::catch(&[])?;
         let folder = tempfile::tempdir()?;
         let socket = folder.path().join("socket");
-        let mut session = Session::start(fabric, self.session.trace, false)?;
+        let mut session = Session::for_one(&self.session)?;
         session.server.listen(Listener::bind(&socket)?);
 
         let (ended, running) = io::pipe()?;

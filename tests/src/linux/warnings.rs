@@ -9,6 +9,10 @@ const HARMLESS: &[&str] = &[
     // Linux starts receiving on a port just before it registers the agent that sends its replies. A
     // subnet manager that is quick enough gets a query in between, and has to repeat it.
     "Unable to find port agent",
+    // On a busy host the guest's CPU stands still at times, which spoils its measurements of time.
+    "Unable to calibrate against PIT",
+    "APIC calibration not consistent with PM-Timer",
+    "hrtimer: interrupt took",
 ];
 
 /// The lines of `dmesg -r` at warning level or worse that are neither harmless nor `expected`.

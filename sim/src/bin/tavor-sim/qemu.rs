@@ -33,7 +33,7 @@ pub(crate) fn run(
         let error = command.exec();
         return Err(not_started(&command, error));
     }
-    let mut session = Session::start(&options.fabric, options.trace, false)?;
+    let mut session = Session::for_one(&options)?;
     session.server.attach(plug, options.node.as_deref())?;
     let status = supervise(&mut session, command)?;
     session.finish()?;

@@ -24,7 +24,7 @@ pub(crate) fn run(args: Args) -> Result<ExitCode> {
     let signals = Signals::catch(&[])?;
     // The socket comes first, so that a second server stops before it truncates the capture.
     let listener = Listener::bind(&args.socket)?;
-    let mut session = Session::start(&args.fabric, args.trace, true)?;
+    let mut session = Session::for_many(&args.fabric, args.trace)?;
     session.server.listen(listener);
     eprintln!("Serving at {}", args.socket.display());
     while !session.turn(&[signals.as_fd()])? {}
