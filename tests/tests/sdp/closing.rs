@@ -4,7 +4,7 @@ use anyhow::Result;
 use tavor_ib::Duration;
 use tavor_ib::packet::Operation;
 use tavor_sim::fabric::Fault;
-use tavor_ulp::sdp::{Config, Error, State};
+use tavor_ulp::sdp::{Config, Error, Options, State};
 
 use crate::pair::{Card, End, Pair, kinds, mid, noise};
 
@@ -18,6 +18,7 @@ on_each_card! {
     an_abort_after_a_shutdown_is_announced,
     a_closed_socket_does_not_wait_for_ever,
     a_lost_acknowledgement_does_not_spoil_a_close,
+    a_close_that_never_arrived_is_not_finished,
 }
 
 fn freed(pair: &mut Pair, End(host, _): End) {
@@ -131,7 +132,7 @@ fn a_closed_socket_does_not_wait_for_ever(card: Card) -> Result<()> {
     pair.finish()
 }
 
-/// The disconnect request then finds the last sends unacknowledged, and flushes them.
+/// The last sends then fail although they arrived.
 fn a_lost_acknowledgement_does_not_spoil_a_close(card: Card) -> Result<()> {
     let (mut pair, client, server) = Pair::connected(card, Config::SMALL)?;
     pair.socket(client).shutdown()?;
@@ -145,5 +146,24 @@ fn a_lost_acknowledgement_does_not_spoil_a_close(card: Card) -> Result<()> {
         [State::Finished; 2]
     );
     assert_eq!(pair.read_to_end(client), (b"last words".to_vec(), Ok(())));
+    pair.finish()
+}
+
+/// Both ends have sent DisConn and a disconnect request follows, just as in a proper close.
+fn a_close_that_never_arrived_is_not_finished(card: Card) -> Result<()> {
+    let (mut pair, client, server) = Pair::connected(card, Config::SMALL)?;
+    pair.socket(client).shutdown()?;
+    pair.pause();
+    let sends =
+        Fault::drop().when(|it| it.operation() == Some(Operation::SendOnly) && it.mad().is_none());
+    pair.bed.fabric().inject(sends);
+    pair.socket(server).write(b"lost")?;
+    pair.socket(server).shutdown()?;
+    let idle_timeout = Some(Duration::from_micros(1));
+    pair.socket(client).set_options(Options {
+        idle_timeout,
+        ..Options::DEFAULT
+    })?;
+    assert_eq!(pair.ended(server), State::Failed(Error::Reset));
     pair.finish()
 }

@@ -17,6 +17,8 @@ on_each_card! {
     reporting_more_than_was_advertised_resets,
     an_advert_with_a_false_key_resets,
     a_message_beyond_credit_resets,
+    questions_without_credit_for_answers_reset,
+    data_after_the_end_resets,
 }
 
 const NOWHERE: RemoteMemory = RemoteMemory {
@@ -152,5 +154,35 @@ fn a_message_beyond_credit_resets(card: Card) -> Result<()> {
         script.read_to_end(),
         (b"xxxxxx".to_vec(), Err(Error::Reset))
     );
+    script.finish()
+}
+
+fn questions_without_credit_for_answers_reset(card: Card) -> Result<()> {
+    let config = Config {
+        receive_buffers: 16,
+        ..Config::SMALL
+    };
+    let mut script = Script::connected(card, config, 0x22)?;
+    script.buffers = 0;
+    for _ in 0..13 {
+        assert_eq!(script.socket().state(), State::Connected);
+        script.send(mid::CH_RCV_BUF, &[0; 4]);
+    }
+    assert_eq!(
+        script.socket().state(),
+        State::Failed(Violation::Flood.into())
+    );
+    script.finish()
+}
+
+fn data_after_the_end_resets(card: Card) -> Result<()> {
+    let mut script = Script::connected(card, Config::SMALL, 0x22)?;
+    script.send(mid::DISCONN, &[]);
+    script.send(mid::DATA, b"more");
+    assert_eq!(
+        script.socket().state(),
+        State::Failed(Violation::OutOfTurn.into())
+    );
+    assert_eq!(script.socket().unread(), 0);
     script.finish()
 }

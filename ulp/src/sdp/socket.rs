@@ -27,7 +27,7 @@ pub enum State {
     Connecting,
     /// It has been set up, and has not ended; either half may be shut down.
     Connected,
-    /// Both halves were shut down, and the peer has every byte.
+    /// Both halves were shut down, and the peer's adapter has every byte.
     Finished,
     /// It ended in some other way.
     Failed(Error),

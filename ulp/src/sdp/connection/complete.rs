@@ -41,7 +41,8 @@ impl<D: Control> SocketState<D> {
             Work::Write => self.source.finish_write(buffer, success),
             Work::Receive => self.put_buffer(buffer),
             _ => {
-                let stream = u8::from(work == Work::Stream);
+                self.outgoing.delivered |= success && work == Work::DisConn;
+                let stream = u8::from(work != Work::Control);
                 self.outgoing.in_flight = self.outgoing.in_flight.saturating_sub(stream);
                 self.return_send_buffer(buffer);
             }
@@ -71,6 +72,9 @@ impl<D: Control> SocketState<D> {
     fn digest(&mut self, device: &mut D, bytes: &[u8]) -> Result<Message, Error> {
         let message = Message::parse(bytes)?;
         self.credits.receive(message.stamp)?;
+        if self.outgoing.is_closed() {
+            self.outgoing.delivered |= message.stamp.covers(self.outgoing.last);
+        }
         let has_payload = !message.payload.is_empty();
         if has_payload || matches!(message.kind, Kind::SrcAvail | Kind::DisConn) {
             if self.incoming.closed || self.sink.has_offer() {

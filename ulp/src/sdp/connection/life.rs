@@ -19,8 +19,8 @@ const ADVERT_PATIENCE: Duration = Duration::from_millis(100);
 /// How long a failed queue pair may take to flush, or AbortConn to arrive.
 const LAST_WORDS: Duration = Duration::from_secs(10);
 
-/// The first pause before asking a busy listener again. It doubles, up to 32 times this.
-const PAUSE: Duration = Duration::from_millis(32);
+/// The least pause before asking a busy listener again, in microseconds. It doubles five times.
+const PAUSE: u32 = 1 << 14;
 
 /// What the deadlines are counted from. Only a poll knows the time, so other calls leave marks.
 pub(super) struct Clock {
@@ -94,7 +94,9 @@ impl<D: Control> SocketState<D> {
     /// Gives this attempt to connect up, and makes another after a pause that grows each time.
     pub(crate) fn pause(&mut self, cx: &mut Context<'_, '_, D>) {
         self.dismantle(cx);
-        let pause = PAUSE.saturating_mul(1 << self.clock.pauses.min(5));
+        // Chance spreads those who were turned away together, so that they do not return together.
+        let least = PAUSE << self.clock.pauses.min(5);
+        let pause = Duration::from_micros((least | cx.random() & (least - 1)).into());
         self.clock.pauses = self.clock.pauses.saturating_add(1);
         self.clock.alarm = Some(cx.now + pause);
         self.phase = Phase::Pausing;
@@ -125,7 +127,10 @@ impl<D: Control> SocketState<D> {
             // The end that closed first disconnects, once the peer has everything.
             Phase::Open => {
                 self.incoming.closed
-                    && self.outgoing.closing == Closing::First
+                    && matches!(
+                        self.outgoing.closing,
+                        Closing::First | Closing::Acknowledged
+                    )
                     && self.outgoing.in_flight == 0
             }
             Phase::Aborting => self.outgoing.in_flight == 0,
@@ -183,15 +188,10 @@ impl<D: Control> SocketState<D> {
     pub(crate) fn expire(&mut self, device: &mut D, now: Instant) {
         let due = |deadline: Option<Instant>| deadline.is_some_and(|deadline| deadline <= now);
         if due(self.expiry()) {
-            self.wants_poll = true;
-            match self.phase {
-                Phase::Open if self.is_closed_both_ways() && self.outgoing.in_flight == 0 => {
-                    self.phase = Phase::Ending;
-                }
-                Phase::Resolving => self.fail(Error::Unreachable),
-                Phase::Draining if self.is_closed_both_ways() => self.phase = Phase::Ending,
-                _ => self.fail(Error::TimedOut),
-            }
+            self.fail(match self.phase {
+                Phase::Resolving => Error::Unreachable,
+                _ => Error::TimedOut,
+            });
         }
         if self.clock.alarm.take_if(|alarm| *alarm <= now).is_some() {
             if self.phase == Phase::Pausing {
@@ -285,7 +285,10 @@ impl<D: Control> SocketState<D> {
     /// Takes a connection that is ending to its end.
     pub(crate) fn end(&mut self, cx: &mut Context<'_, '_, D>) {
         self.dismantle(cx);
-        if !self.is_closed_both_ways() {
+        if self.incoming.closed && self.outgoing.delivered {
+            // Each end has all of the other's stream, so silence after that is no failure.
+            self.error.take_if(|error| *error == Error::TimedOut);
+        } else {
             self.error.get_or_insert(Error::Reset);
         }
         if let Some(error) = self.error {

@@ -66,6 +66,8 @@ enum Work {
     Receive,
     /// A message that is part of the stream, so that a flush waits for it.
     Stream,
+    /// The last of those.
+    DisConn,
     Control,
     Read,
     Write,
@@ -78,9 +80,10 @@ impl Work {
         match tag.0 >> 48 {
             0 => Self::Receive,
             1 => Self::Stream,
-            2 => Self::Control,
-            3 => Self::Read,
-            4 => Self::Write,
+            2 => Self::DisConn,
+            3 => Self::Control,
+            4 => Self::Read,
+            5 => Self::Write,
             _ => Self::Probe,
         }
     }

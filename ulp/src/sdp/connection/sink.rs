@@ -156,6 +156,7 @@ impl<D: Control> SocketState<D> {
     pub(crate) fn cancel_receive(&mut self, device: &mut D) {
         if let Some(loan) = self.sink.loan.as_mut().filter(|loan| !loan.cancelled) {
             loan.cancelled = true;
+            self.wants_poll = true;
             if loan.region().is_some() {
                 self.notify(Kind::SinkAvailCancel, 0);
                 self.transmit(device);

@@ -132,6 +132,7 @@ impl<D: Control> SocketState<D> {
     pub(crate) fn cancel_send(&mut self, device: &mut D) {
         if let Some(loan) = &mut self.source.loan {
             loan.cancelled = true;
+            self.wants_poll = true;
             self.cancel_source_advert();
             self.transmit(device);
         }
@@ -266,7 +267,7 @@ impl<D: Control> SocketState<D> {
         let (Some(advert), Some(loan)) = (source.advert, &mut source.loan) else {
             return Ok(());
         };
-        if (message.stamp.acknowledged.wrapping_sub(advert.sequence) as i32) < 0 {
+        if !message.stamp.covers(advert.sequence) {
             // The sink had not seen this advert, so it speaks of an earlier one.
             return Ok(());
         }

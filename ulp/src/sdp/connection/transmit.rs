@@ -79,23 +79,39 @@ impl<D: Control> SocketState<D> {
                 return self.post(device, Kind::Data, flags, message);
             }
         }
-        let finished = outgoing.closing == Closing::Wanted && outgoing.is_empty() && !lending;
-        let kind = if finished && self.can_send(Class::Closing) {
-            self.outgoing.closing = match self.incoming.closed {
-                false => Closing::First,
-                true => Closing::Second,
-            };
-            self.retime();
-            Kind::DisConn
-        } else if update_due && self.can_send(Class::Control) && !self.is_closed_both_ways() {
-            match self.update_carrier() {
-                Some(kind) => kind,
-                None => return Ok(false),
-            }
-        } else {
-            return Ok(false);
+        let kind = match self.outgoing.closing {
+            Closing::No => None,
+            _ => self.closing_message(),
         };
-        self.send_control(device, kind, Flags::new(), Extension::new(0))
+        let update = update_due && self.can_send(Class::Control) && !self.is_closed_both_ways();
+        match kind.or_else(|| update.then(|| self.update_carrier())?) {
+            Some(kind) => self.send_control(device, kind, Flags::new(), Extension::new(0)),
+            None => Ok(false),
+        }
+    }
+
+    /// The next message of a close, if it can be sent now. It must then be.
+    fn closing_message(&mut self) -> Option<Kind> {
+        let drained = self.outgoing.is_empty() && self.source.is_finished();
+        match (self.outgoing.closing, self.incoming.closed) {
+            (Closing::Wanted, second) if drained && self.can_send(Class::Closing) => {
+                self.outgoing.closing = if second {
+                    Closing::Second
+                } else {
+                    Closing::First
+                };
+                self.outgoing.last = self.credits.last_sent().wrapping_add(1);
+                self.retime();
+                Some(Kind::DisConn)
+            }
+            // Our disconnect request will flush the peer's last sends if their acknowledgement
+            // was lost. This tells it for certain that they arrived.
+            (Closing::First, true) if self.can_send(Class::Control) => {
+                self.outgoing.closing = Closing::Acknowledged;
+                Some(Kind::Data)
+            }
+            _ => None,
+        }
     }
 
     /// Whether there is credit for such a message, and a buffer to make it in.
@@ -141,8 +157,10 @@ impl<D: Control> SocketState<D> {
         let (class, work) = match kind {
             _ if payload => (Class::Payload, Work::Stream),
             Kind::SrcAvail => (Class::Payload, Work::Stream),
-            Kind::DisConn | Kind::AbortConn => (Class::Closing, Work::Stream),
+            Kind::DisConn => (Class::Closing, Work::DisConn),
+            Kind::AbortConn => (Class::Closing, Work::Stream),
             Kind::RdmaWrCompl => (Class::Control, Work::Stream),
+            _ if self.outgoing.closing == Closing::Acknowledged => (Class::Control, Work::Stream),
             _ => (Class::Control, Work::Control),
         };
         let (stamp, repost) = self.credits.send(class);
@@ -166,7 +184,7 @@ impl<D: Control> SocketState<D> {
             return Err(refused.error.into());
         }
         self.outstanding += 1;
-        self.outgoing.in_flight += u8::from(work == Work::Stream);
+        self.outgoing.in_flight += u8::from(work != Work::Control);
         if payload {
             self.source.count_payload();
         }
@@ -187,7 +205,9 @@ impl<D: Control> SocketState<D> {
             return Ok(qp);
         }
         let tag = Work::Receive.tag(self.key);
-        let buffers = iter::from_fn(|| Some((Part::whole(pool.take()?), tag))).take(count.into());
+        let size = self.sink.buffer_size.into();
+        let next = || Some((Part::prefix(pool.take()?, size), tag));
+        let buffers = iter::from_fn(next).take(count.into());
         match device.receive(ReceiveQueue::Own(qp), buffers) {
             Ok(posted) if posted == count.into() => {
                 self.outstanding += count as u8;

@@ -23,6 +23,8 @@ pub(super) enum Closing {
     /// DisConn has been posted, before or after the peer's arrived.
     First,
     Second,
+    /// Ours was first, and we have acknowledged the peer's.
+    Acknowledged,
 }
 
 pub(super) struct Outgoing<B> {
@@ -37,6 +39,9 @@ pub(super) struct Outgoing<B> {
     /// Posted messages of the stream that the peer's adapter has not acknowledged.
     pub(super) in_flight: u8,
     pub(super) closing: Closing,
+    /// The number of our DisConn, and whether it is known to have arrived.
+    pub(super) last: u32,
+    pub(super) delivered: bool,
     /// The messages before `open`.
     pub(super) sealed: Deque<Draft<B>, MAX_SEND_BUFFERS>,
 }
@@ -50,6 +55,8 @@ impl<B> Outgoing<B> {
             limit: 0,
             in_flight: 0,
             closing: Closing::No,
+            last: 0,
+            delivered: false,
             sealed: Deque::new(),
         }
     }
@@ -62,7 +69,7 @@ impl<B> Outgoing<B> {
 
     #[inline]
     pub(super) fn is_closed(&self) -> bool {
-        matches!(self.closing, Closing::First | Closing::Second)
+        !matches!(self.closing, Closing::No | Closing::Wanted)
     }
 }
 

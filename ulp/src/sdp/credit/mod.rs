@@ -22,6 +22,14 @@ pub(super) struct Stamp {
     pub(super) acknowledged: u32,
 }
 
+impl Stamp {
+    /// Whether its sender had received the message of that number.
+    #[inline]
+    pub(super) fn covers(self, sequence: u32) -> bool {
+        self.acknowledged.wrapping_sub(sequence) < 1 << 31
+    }
+}
+
 /// What a message is, as far as credit goes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Class {

@@ -239,7 +239,7 @@ fn closed<D: Control>(
         Cause::Rejected(_) if requesting => Some(Error::Refused),
         Cause::TimedOut => Some(Error::TimedOut),
         Cause::PathLost => Some(Error::Unreachable),
-        // The completions that are still to come say whether this was a proper close, and if not, why.
+        // The completions still to come say whether this was a proper close, and if not, why.
         Cause::Disconnected | Cause::QpFailed => None,
         _ => Some(Error::Reset),
     };

@@ -135,9 +135,12 @@ impl<'s, D: Control> Sdp<'s, D> {
 
     #[inline]
     fn take_completions(&mut self, cx: &mut Context<'_, '_, D>) -> bool {
-        let (mut worked, mut queues) = (false, 0..);
+        let mut worked = false;
         self.behind = false;
-        while let Some(&cq) = queues.next().and_then(|next| self.cqs.get(next)) {
+        for position in 0..MAX_CQS {
+            let Some(&cq) = self.cqs.get(position) else {
+                break;
+            };
             let mut budget = COMPLETIONS;
             while budget > 0 {
                 match cx.device.poll(cq) {
