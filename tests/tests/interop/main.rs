@@ -3,3 +3,4 @@
 mod mthca;
 mod resilience;
 mod tools;
+mod wireshark;
