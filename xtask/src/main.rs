@@ -1,7 +1,9 @@
 //! Runs the project's suites and tools. It holds no product logic.
 
+mod cross;
 mod interop;
 mod lint;
+mod toolchain;
 
 use std::ffi::OsString;
 use std::path::Path;
@@ -26,6 +28,8 @@ enum Task {
     /// Runs the tests against stock Linux, or those whose names contain a filter
     #[command(disable_help_flag = true)]
     Interop(Forwarded),
+    /// Links the libraries for four bare-metal targets, and checks size, stack and panics
+    Cross(cross::Args),
     /// Checks formatting, clippy, each feature and the documentation
     Lint,
 }
@@ -61,6 +65,7 @@ fn run(task: Task) -> Result<ExitCode> {
             return run_release(&program.split(' ').collect::<Vec<_>>(), &arguments);
         }
         Task::Interop(Forwarded { arguments }) => interop::run(&sh, &arguments)?,
+        Task::Cross(args) => cross::run(&sh, &args)?,
         Task::Lint => lint::run(&sh)?,
     }
     Ok(ExitCode::SUCCESS)

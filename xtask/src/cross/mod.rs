@@ -1,0 +1,111 @@
+//! `cargo xtask cross`: links the libraries for bare metal, and holds the images to their limits.
+
+mod image;
+
+use std::fmt::Display;
+
+use anyhow::{Result, ensure};
+use xshell::Shell;
+
+use crate::{root, toolchain};
+use image::Image;
+
+/// The target that the limits are stated for.
+const SMALLEST: &str = "thumbv7em-none-eabihf";
+const TARGETS: [&str; 4] = [
+    SMALLEST,
+    "riscv32imac-unknown-none-elf",
+    "aarch64-unknown-none",
+    "x86_64-unknown-none",
+];
+/// Each image, and the most code that it may have there.
+const IMAGES: [(&str, Option<u64>); 3] = [
+    ("driver", Some(32 << 10)),
+    ("stack", Some(96 << 10)),
+    ("everything", None),
+];
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    /// Only this target
+    #[arg(value_parser = TARGETS)]
+    target: Option<String>,
+    /// Only this image, and without defmt
+    #[arg(value_parser = IMAGES.map(|image| image.0))]
+    image: Option<String>,
+    /// List each image's functions, with their sizes and stack frames
+    #[arg(long)]
+    explain: bool,
+}
+
+pub(crate) fn run(sh: &Shell, args: &Args) -> Result<()> {
+    let is_wanted = |name: &str, only: &Option<String>| only.as_ref().is_none_or(|it| it == name);
+    let images = Vec::from_iter(IMAGES.into_iter().filter(|it| is_wanted(it.0, &args.image)));
+    let mut faults = Vec::new();
+    let mut table = vec![row("target", "image", "code", "constants")];
+    for target in TARGETS.into_iter().filter(|it| is_wanted(it, &args.target)) {
+        build(
+            sh,
+            target,
+            &Vec::from_iter(images.iter().flat_map(|image| ["--bin", image.0])),
+        )?;
+        for &(name, limit) in &images {
+            let image = Image::read(&path(target, name))?;
+            table.push(row(target, name, image.code, image.constants));
+            for way in image.ways_to_panic() {
+                faults.push(format!("{target} {name} can panic: {way}"));
+            }
+            if let Some(limit) = limit.filter(|&limit| target == SMALLEST && image.code > limit) {
+                faults.push(format!(
+                    "{target} {name} is over its limit of {limit} bytes"
+                ));
+            }
+            if args.explain {
+                println!("{target} {name}:\n{}", image.listing());
+            }
+        }
+        if args.image.is_none() {
+            build(sh, target, &["--bin", "stack", "--features", "defmt"])?;
+            let image = Image::read(&path(target, "stack"))?;
+            table.push(row(target, "stack with defmt", image.code, image.constants));
+        }
+    }
+    println!("{}", table.join("\n"));
+    ensure!(faults.is_empty(), "{}", faults.join("\n"));
+    println!("No limit is exceeded, and no image without defmt can panic.");
+    Ok(())
+}
+
+fn build(sh: &Shell, target: &str, selection: &[&str]) -> Result<()> {
+    // The flag only adds a table of frame sizes, but stable Rust takes it only as a bootstrap.
+    let flags = if target == SMALLEST {
+        "-Zemit-stack-sizes"
+    } else {
+        "-Crelocation-model=static"
+    };
+    toolchain::cargo_for(sh, "build", target, "core")?
+        .args([
+            "--quiet",
+            "--release",
+            "--manifest-path",
+            "tests/footprint/Cargo.toml",
+            "--target-dir",
+            "target/bare",
+        ])
+        .args(selection)
+        .envs([
+            ("RUSTC_BOOTSTRAP", "1"),
+            ("RUSTFLAGS", flags),
+            ("DEFMT_LOG", "debug"),
+        ])
+        .run()?;
+    Ok(())
+}
+
+fn path(target: &str, image: &str) -> std::path::PathBuf {
+    root().join(format!("target/bare/{target}/release/{image}"))
+}
+
+fn row(target: &str, image: &str, code: impl Display, constants: impl Display) -> String {
+    format!("{target:<30}{image:<18}{code:>8}{constants:>11}")
+}
