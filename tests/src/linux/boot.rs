@@ -8,6 +8,7 @@ use std::path::{self, Component, Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use tavor_sim::chip::ChipConfig;
 
+use super::clock;
 use super::image::Image;
 
 /// Each takes a PCI slot.
@@ -116,7 +117,8 @@ impl Boot {
             self.cpus, self.memory
         );
         let mut words: Vec<OsString> = options.split(' ').map(OsString::from).collect();
-        words.extend(["-append", KERNEL_ARGUMENTS].map(OsString::from));
+        let arguments = format!("{KERNEL_ARGUMENTS} tsc_early_khz={}", clock::tsc_khz());
+        words.extend(["-append".into(), arguments.into()]);
         words.extend(["-kernel".into(), image.kernel.clone().into()]);
         words.extend(["-initrd".into(), image.initramfs.clone().into()]);
         let fixed = [

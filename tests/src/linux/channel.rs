@@ -203,6 +203,15 @@ impl Job {
         self.wait()
     }
 
+    /// Waits for it to end, or for `other`, a job of the same guest, to end first.
+    pub(super) fn wait_unless(&self, other: &Self) -> Result<()> {
+        let ended = |state: &State, job: &Self| state.jobs[job.number].output.status.is_some();
+        let waited = self.channel.wait(self.command.timeout, |state| {
+            ended(state, self) || ended(state, other)
+        });
+        waited.with_context(|| format!("{} did not finish", self.command))
+    }
+
     /// Copies `source` to its standard input, as fast as it reads, and then closes that.
     pub(super) fn feed(&self, mut source: impl Read) -> Result<()> {
         let mut chunk = vec![0; INPUT_CHUNK];

@@ -9,7 +9,7 @@ use std::path::Path;
 use std::process::Child;
 use std::sync::Arc;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use tavor_sim::{qemu, serve};
 
 use super::boot::Share;
@@ -112,15 +112,12 @@ impl Guest {
 
     /// Repeats a shell condition in the guest until it holds.
     pub fn wait_until(&self, condition: &str) -> Result<()> {
-        self.run(format!("until {condition}; do sleep 0.1; done"))
-            .map(drop)
+        self.run(repeat_until(condition)).map(drop)
     }
 
     /// Waits until something in the guest listens on a TCP port.
     pub fn wait_for_listener(&self, port: u16) -> Result<()> {
-        self.wait_until(&format!(
-            "grep -q ':{port:04X} 0*:0000 0A' /proc/net/tcp /proc/net/tcp6"
-        ))
+        self.wait_until(&listens_on(port))
     }
 
     /// Runs a ping-pong or perftest program in `server`, and then here as its client. Both must
@@ -129,10 +126,16 @@ impl Guest {
         const RENDEZVOUS_PORT: u16 = 18515;
 
         let serving = server.spawn(tool)?;
-        let listening = server.wait_for_listener(RENDEZVOUS_PORT);
-        let report = listening.and_then(|()| self.run(format!("{tool} {}", server.address())));
-        let report =
-            report.with_context(|| format!("the server printed: {}", serving.output().text()))?;
+        let listening = server.spawn(repeat_until(&listens_on(RENDEZVOUS_PORT)))?;
+        listening.wait_unless(&serving)?;
+        ensure!(
+            !serving.is_finished(),
+            "the server `{tool}` ended early:\n{}",
+            serving.output().text()
+        );
+        let report = self
+            .run(format!("{tool} {}", server.address()))
+            .with_context(|| format!("the server printed: {}", serving.output().text()))?;
         Ok(serving.success()? + &report)
     }
 
@@ -187,9 +190,23 @@ impl Guest {
     }
 }
 
+fn repeat_until(condition: &str) -> String {
+    format!("until {condition}; do sleep 0.1; done")
+}
+
+fn listens_on(port: u16) -> String {
+    format!("grep -q ':{port:04X} 0*:0000 0A' /proc/net/tcp /proc/net/tcp6")
+}
+
 impl Drop for Guest {
     fn drop(&mut self) {
-        eprint!("{}", self.console());
+        for line in self
+            .console()
+            .lines()
+            .filter(|line| !warnings::is_harmless(line))
+        {
+            eprintln!("{line}");
+        }
         self.qemu.kill().and_then(|()| self.qemu.wait()).ok();
     }
 }

@@ -22,6 +22,7 @@
 
 mod boot;
 mod channel;
+mod clock;
 mod command;
 mod guest;
 mod image;

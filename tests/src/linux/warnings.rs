@@ -11,9 +11,14 @@ const HARMLESS: &[&str] = &[
     "Unable to find port agent",
     // On a busy host the guest's CPU stands still at times, which spoils its measurements of time.
     "Unable to calibrate against PIT",
+    "hpet: Lost",
     "APIC calibration not consistent with PM-Timer",
     "hrtimer: interrupt took",
 ];
+
+pub(super) fn is_harmless(line: &str) -> bool {
+    HARMLESS.iter().any(|part| line.contains(part))
+}
 
 /// The lines of `dmesg -r` at warning level or worse that are neither harmless nor `expected`.
 pub(super) fn unexpected(log: &str, expected: &[&str]) -> Vec<String> {
@@ -24,12 +29,7 @@ pub(super) fn unexpected(log: &str, expected: &[&str]) -> Vec<String> {
         (priority.parse::<u8>().ok()? <= WARNING).then_some(text)
     });
     warnings
-        .filter(|text| {
-            !HARMLESS
-                .iter()
-                .chain(expected)
-                .any(|part| text.contains(part))
-        })
+        .filter(|text| !is_harmless(text) && !expected.iter().any(|part| text.contains(part)))
         .map(str::to_owned)
         .collect()
 }
