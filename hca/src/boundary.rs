@@ -156,6 +156,8 @@ pub(crate) struct QpRequest {
     pub(crate) receive_cq: u32,
     /// 0 for none: the firmware keeps that number.
     pub(crate) srq: u32,
+    /// The answer to a reset or destroy: not 0 if the card is halted, and wants no doorbell.
+    pub(crate) halted: u32,
 }
 
 #[derive(Clone, Copy, Default, FromBytes, IntoBytes, Immutable)]

@@ -21,6 +21,13 @@ impl<T> Records<T> {
             .saturating_add(ALIGN - 1)
             & !(ALIGN - 1)
     }
+
+    /// A pointer to a record that stays good when the table is borrowed again.
+    #[inline(always)]
+    pub(crate) fn place(&self, index: usize) -> Option<NonNull<T>> {
+        // SAFETY: the index is within the table.
+        (index < self.0.len()).then(|| unsafe { self.0.cast().add(index) })
+    }
 }
 
 impl<T> Deref for Records<T> {

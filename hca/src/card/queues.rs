@@ -270,7 +270,7 @@ impl<P: Platform> Card<P> {
         &mut self,
         owner: u16,
         verb: Verb,
-        request: &QpRequest,
+        request: &mut QpRequest,
     ) -> Result<(), Error> {
         let number = request.number;
         if verb == Verb::CreateQp {
@@ -290,6 +290,7 @@ impl<P: Platform> Card<P> {
             self.firmware.retract(reset)?;
             self.live(owner, Class::Qp, number)?.started = false;
         }
+        request.halted = self.firmware.halted.is_some().into();
         if verb == Verb::DestroyQp {
             self.count_uses(owner, queue.uses, -1)?;
             self.house(owner, Class::Qp, number, 0)?;

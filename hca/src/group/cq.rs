@@ -147,10 +147,9 @@ impl CqRecord {
         &mut self,
         qpn: Qpn,
         mut shared: Option<&mut Ring>,
-        page: &DoorbellPage<impl Mapping>,
+        bus: &impl Mapping,
         reclaim: &mut dyn FnMut(Buffer, Tag),
     ) {
-        let bus = page.bus();
         let mut dropped = 0;
         // The card may be adding entries, so the survivors slide towards them.
         for ahead in (0..self.entries.waiting(bus)).rev() {
@@ -171,7 +170,6 @@ impl CqRecord {
         for _ in 0..dropped {
             self.entries.pop(bus);
         }
-        self.report(page);
     }
 }
 

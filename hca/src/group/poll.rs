@@ -7,12 +7,13 @@ use heapless::VecView;
 use tavor_ib::Qpn;
 use tavor_ib::verbs::{Completion, Operation, Service, Source, Status, Tag};
 
+use super::cq::CqRecord;
 use super::qp::QpRecord;
 use super::ring::Ring;
 use super::slot::{Kind, State};
 use super::srq::SrqRecord;
 use super::table::Table;
-use super::{Cq, Group, Qp, Srq};
+use super::{Cq, DoorbellPage, Group, Qp, Srq};
 use crate::entries::{Entries, Entry};
 use crate::hw::queue::{Cqe, CqeOutcome, Side, Syndrome, WqeAddress};
 use crate::platform::Mapping;
@@ -22,41 +23,11 @@ impl<M: Mapping> Group<M> {
     /// Takes the oldest completion, if there is one (`ibv_poll_cq`).
     #[inline(always)]
     pub fn poll(&mut self, cq: Cq) -> Result<Option<Completion<Buffer>>, Error> {
-        let (record, bus) = (self.cqs.get(cq.0)?, self.page.bus());
-        let Some((entry, last)) = record.entries.oldest(bus) else {
-            return Ok(None);
-        };
-        let mut consume = || {
-            record.entries.pop(bus);
-            record.report_if_due(&self.page);
-        };
-        // Each arm builds its completion in place, which a shared tail would not.
-        match classify(&mut self.qps, entry, last) {
-            Some(Usual::Send(qp)) => {
-                consume();
-                Ok(Some(sent(qp, bus)))
-            }
-            Some(Usual::Receive(qp, message)) => {
-                consume();
-                Ok(Some(received(qp, message, None, bus)))
-            }
-            Some(Usual::Datagram(qp, message, source)) => {
-                consume();
-                Ok(Some(received(qp, message, Some(source), bus)))
-            }
-            None => self.poll_unusual(cq),
+        let record = self.cqs.get(cq.0)?;
+        match record.entries.oldest(self.page.bus()) {
+            Some((_, last)) => take_front(record, &mut self.qps, &mut self.srqs, &self.page, last),
+            None => Ok(None),
         }
-    }
-
-    #[cold]
-    #[inline(never)]
-    fn poll_unusual(&mut self, cq: Cq) -> Result<Option<Completion<Buffer>>, Error> {
-        let (cq, bus) = (self.cqs.get(cq.0)?, self.page.bus());
-        let Some(completion) = unusual(&mut self.qps, &mut self.srqs, &mut cq.entries, bus) else {
-            return Err(cq.discard(&self.page));
-        };
-        cq.report_if_due(&self.page);
-        Ok(Some(completion))
     }
 
     /// Fills the free part of `list` with the oldest completions, and returns the part that it
@@ -136,6 +107,53 @@ impl<M: Mapping> Group<M> {
     pub fn drain_shared(&mut self, srq: Srq) -> Option<(Buffer, Tag)> {
         self.srqs.get(srq.0).ok()?.ring.drain(self.page.bus())
     }
+}
+
+/// Completes what the front entry of `cq`, whose last word is given, names. This is out of line so
+/// that polling an empty queue saves no registers.
+#[inline(never)]
+fn take_front(
+    cq: &mut CqRecord,
+    qps: &mut Table<QpRecord>,
+    srqs: &mut Table<SrqRecord>,
+    page: &DoorbellPage<impl Mapping>,
+    last: [u8; 4],
+) -> Result<Option<Completion<Buffer>>, Error> {
+    let (entry, bus) = (cq.entries.front(), page.bus());
+    let mut consume = || {
+        cq.entries.pop(bus);
+        cq.report_if_due(page);
+    };
+    // Each arm builds its completion in place, which a shared tail would not.
+    match classify(qps, entry, last) {
+        Some(Usual::Send(qp)) => {
+            consume();
+            Ok(Some(sent(qp, bus)))
+        }
+        Some(Usual::Receive(qp, message)) => {
+            consume();
+            Ok(Some(received(qp, message, None, bus)))
+        }
+        Some(Usual::Datagram(qp, message, source)) => {
+            consume();
+            Ok(Some(received(qp, message, Some(source), bus)))
+        }
+        None => take_unusual(cq, qps, srqs, page),
+    }
+}
+
+#[cold]
+#[inline(never)]
+fn take_unusual(
+    cq: &mut CqRecord,
+    qps: &mut Table<QpRecord>,
+    srqs: &mut Table<SrqRecord>,
+    page: &DoorbellPage<impl Mapping>,
+) -> Result<Option<Completion<Buffer>>, Error> {
+    let completion = unusual(qps, srqs, &mut cq.entries, page.bus());
+    let completion = completion.ok_or_else(|| cq.discard(page))?;
+    cq.report_if_due(page);
+    Ok(Some(completion))
 }
 
 /// An entry of the usual kind, copied out and checked.

@@ -154,13 +154,6 @@ impl QpRecord {
             (Side::Receive, Some(srq)) => Some(&mut srqs.get(srq.0).ok()?.ring),
         }
     }
-
-    fn request(&self) -> QpRequest {
-        QpRequest {
-            number: self.number,
-            ..QpRequest::default()
-        }
-    }
 }
 
 impl Table<QpRecord> {
@@ -179,12 +172,21 @@ impl Table<QpRecord> {
         Err(Error::InvalidState)
     }
 
-    /// The live record that the card calls `number`. No record's place is all ones.
+    /// The live record that the card calls `number`. Completions tend to come in runs for one
+    /// queue pair, so the last answer is kept.
     #[inline(always)]
     pub(super) fn numbered(&mut self, number: u32) -> Option<&mut QpRecord> {
-        let index = (number & 0xffff).wrapping_sub(self.first);
-        let record = self.records.get_mut(index as usize)?;
-        (record.number == number).then_some(record)
+        let word = u64::from(number.to_be());
+        if self.recent.0 != word {
+            // No record's place is all ones, so nothing matches a vacant record's number.
+            let index = (number & 0xffff).wrapping_sub(self.first);
+            let place = self.records.place(index as usize)?;
+            // SAFETY: it is a record of this table, which is borrowed.
+            (unsafe { place.as_ref() }.number == number).then_some(())?;
+            self.recent = (word, place);
+        }
+        // SAFETY: the same.
+        Some(unsafe { self.recent.1.as_mut() })
     }
 }
 
@@ -307,13 +309,21 @@ impl<M: Mapping> Group<M> {
         for cq in cqs.iter().flatten() {
             ensure(self.cqs.get(cq.0)?.next.is_none(), Error::InUse)?;
         }
-        id.call(privileged, verb, &mut record.request())?;
+        let mut request = QpRequest {
+            number: record.number,
+            ..QpRequest::default()
+        };
+        id.call(privileged, verb, &mut request)?;
         record.set_state(QpState::Reset);
         (record.access, record.responder_resources) = (RemoteAccess::NONE, 0);
         for cq in cqs.iter().flatten() {
             let shared = record.srq.and_then(|srq| self.srqs.get(srq.0).ok());
             let (qpn, shared) = (record.qpn, shared.map(|srq| &mut srq.ring));
-            self.cqs.get(cq.0)?.purge(qpn, shared, &self.page, reclaim);
+            let cq = self.cqs.get(cq.0)?;
+            cq.purge(qpn, shared, self.page.bus(), reclaim);
+            if request.halted == 0 {
+                cq.report(&self.page);
+            }
         }
         record.send.clear(self.page.bus(), reclaim);
         record.receive.clear(self.page.bus(), reclaim);
@@ -321,6 +331,7 @@ impl<M: Mapping> Group<M> {
             let (memory, generation) = (record.memory, record.generation.wrapping_add(1));
             *record = QpRecord::VACANT;
             record.generation = generation;
+            self.qps.recent.0 = u64::MAX;
             // SAFETY: the record that referred to it is gone.
             unsafe { id.discard(privileged, memory) };
         }

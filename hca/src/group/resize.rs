@@ -40,7 +40,7 @@ impl Resize {
 impl<M: Mapping> Group<M> {
     /// Makes a completion queue hold at least `entries`, more or fewer than now (`ibv_resize_cq`).
     ///
-    /// No completion is lost, repeated or reordered. If those that wait would not fit, this fails
+    /// No completion is lost, repeated or reordered. If more than `entries` wait, this fails
     /// with [`Error::TooManyEntries`]; after any failure the queue is as it was.
     pub fn resize_cq(
         &mut self,
@@ -64,6 +64,8 @@ impl<M: Mapping> Group<M> {
         let number = self.cqs.number(cq.0)?;
         let record = self.cqs.get(cq.0)?;
         ensure(record.next.is_none(), Error::InUse)?;
+        let waiting = record.entries.waiting(self.page.bus());
+        ensure(waiting <= entries, Error::TooManyEntries)?;
         let (storage, request) =
             Storage::prepare(privileged, &self.charter, self.page.bus(), number, entries)?;
         record.next = Some(storage);

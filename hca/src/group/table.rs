@@ -2,6 +2,7 @@
 
 use core::fmt;
 use core::num::NonZeroU32;
+use core::ptr::NonNull;
 
 use crate::error::{Error, Resource};
 use crate::records::{Carver, Records};
@@ -26,9 +27,15 @@ pub(super) struct Table<T> {
     pub(super) records: Records<T>,
     /// The card's number for the first record.
     pub(super) first: u32,
+    /// The number that was last looked up, and its record. The number is wide so that, until there
+    /// is one, it can be something that the card cannot write.
+    pub(super) recent: (u64, NonNull<T>),
     cursor: usize,
     last_stamp: u32,
 }
+
+// SAFETY: `recent` points only into the records, which it owns.
+unsafe impl<T: Send> Send for Table<T> {}
 
 impl<T> fmt::Debug for Table<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -41,6 +48,7 @@ impl<T: Record> Table<T> {
         Self {
             records: carver.take(count.into(), |_| T::VACANT),
             first,
+            recent: (u64::MAX, NonNull::dangling()),
             cursor: 0,
             last_stamp: seed,
         }

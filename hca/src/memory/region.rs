@@ -27,6 +27,7 @@ use crate::platform::{Mapping, PAGE_SIZE};
 pub struct Region<M> {
     part: Part<Buffer>,
     key: RemoteKey,
+    remappable: bool,
     bus: M,
 }
 
@@ -62,7 +63,7 @@ impl<M: Mapping> Region<M> {
         let granted = self.part.buffer.check(&self.part.range, brand)?;
         ensure(window.brand == brand, Error::InvalidHandle)?;
         let within = range.start <= range.end && range.end <= granted as usize;
-        ensure(within, Error::InvalidArgument)?;
+        ensure(within && !self.remappable, Error::InvalidArgument)?;
         let start = verbs::Region::remote(self).offset(range.start as u64);
         let key = RemoteKey(window.key.0.wrapping_add(1 << 16));
         Ok(BindSegment::new(key, start, range.len() as u64, access))
@@ -147,6 +148,7 @@ impl<M: Mapping> Group<M> {
             Ok(key) => Ok(Region {
                 part,
                 key,
+                remappable: room != 0,
                 bus: self.bus().clone(),
             }),
             Err(error) => Err(error.returning(part.buffer)),

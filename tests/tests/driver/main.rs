@@ -1,0 +1,18 @@
+//! The driver, on the model.
+
+mod completions;
+mod datagrams;
+mod failures;
+mod handles;
+mod interrupts;
+mod liar;
+mod lifecycle;
+mod node;
+mod ports;
+mod posting;
+mod proxy;
+mod regions;
+mod resize;
+mod shared;
+mod stock;
+mod transitions;
