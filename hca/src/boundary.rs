@@ -12,7 +12,7 @@ use core::ptr::NonNull;
 
 use tavor_ib::verbs::RemoteAccess;
 use tavor_ib::{Gid, LocalKey};
-use zerocopy::{FromBytes, Immutable, IntoBytes, TryFromBytes};
+use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, TryFromBytes, Unaligned};
 
 use crate::Error;
 use crate::hw::control::QpMailbox;
@@ -119,8 +119,9 @@ pub enum Verb {
 }
 
 /// The private buffer of the verbs on completion queues, in the CPU's byte order.
-#[derive(Clone, Copy, Debug, Default, FromBytes, IntoBytes, Immutable)]
-#[repr(C)]
+#[derive(Clone, Copy, Debug, Default)]
+#[derive(FromBytes, IntoBytes, Immutable, KnownLayout, Unaligned)]
+#[repr(C, packed)]
 pub struct CqRequest {
     /// The queue's number.
     pub number: u32,
@@ -137,8 +138,9 @@ impl CqRequest {
     pub const CARRIES_ON: u32 = u32::MAX;
 }
 
-#[derive(Clone, Copy, Default, FromBytes, IntoBytes, Immutable)]
-#[repr(C)]
+#[derive(Clone, Copy, Default)]
+#[derive(FromBytes, IntoBytes, Immutable, KnownLayout, Unaligned)]
+#[repr(C, packed)]
 pub(crate) struct SrqRequest {
     pub(crate) number: u32,
     pub(crate) memory: u32,
@@ -146,8 +148,9 @@ pub(crate) struct SrqRequest {
     pub(crate) limit: u32,
 }
 
-#[derive(Clone, Copy, Default, FromBytes, IntoBytes, Immutable)]
-#[repr(C)]
+#[derive(Clone, Copy, Default)]
+#[derive(FromBytes, IntoBytes, Immutable, KnownLayout, Unaligned)]
+#[repr(C, packed)]
 pub(crate) struct QpRequest {
     pub(crate) number: u32,
     pub(crate) memory: u32,
@@ -160,23 +163,26 @@ pub(crate) struct QpRequest {
     pub(crate) halted: u32,
 }
 
-#[derive(Clone, Copy, Default, FromBytes, IntoBytes, Immutable)]
-#[repr(C)]
+#[derive(Clone, Copy, Default)]
+#[derive(FromBytes, IntoBytes, Immutable, KnownLayout, Unaligned)]
+#[repr(C, packed)]
 pub(crate) struct ContextRequest {
     pub(crate) number: u32,
     pub(crate) opcode: u32,
     pub(crate) mailbox: QpMailbox,
 }
 
-#[derive(Clone, Copy, Default, FromBytes, IntoBytes, Immutable)]
-#[repr(C)]
+#[derive(Clone, Copy, Default)]
+#[derive(FromBytes, IntoBytes, Immutable, KnownLayout, Unaligned)]
+#[repr(C, packed)]
 pub(crate) struct MulticastRequest {
     pub(crate) number: u32,
     pub(crate) group: Gid,
 }
 
-#[derive(Clone, Copy, Default, FromBytes, IntoBytes, Immutable)]
-#[repr(C)]
+#[derive(Clone, Copy, Default)]
+#[derive(FromBytes, IntoBytes, Immutable, KnownLayout, Unaligned)]
+#[repr(C, packed)]
 pub(crate) struct RegionRequest {
     /// The bytes to open, named as a work request would name them.
     pub(crate) address: u64,
@@ -188,22 +194,25 @@ pub(crate) struct RegionRequest {
     pub(crate) key: u32,
     /// The most bytes that it may be remapped to, or 0 if it takes windows instead.
     pub(crate) room: u32,
-    pub(crate) access: [u8; 8],
+    pub(crate) access: [u8; 3],
 }
 
 impl RegionRequest {
     pub(crate) fn with_access(self, access: RemoteAccess) -> Self {
-        let [read, write, atomic] = [access.read, access.write, access.atomic].map(u8::from);
-        let access = [read, write, atomic, 0, 0, 0, 0, 0];
+        let access = [
+            access.read.into(),
+            access.write.into(),
+            access.atomic.into(),
+        ];
         Self { access, ..self }
     }
 
     pub(crate) fn access(&self) -> RemoteAccess {
-        let [read, write, atomic, ..] = self.access.map(|right| right != 0);
+        let [read, write, atomic] = self.access;
         RemoteAccess {
-            read,
-            write,
-            atomic,
+            read: read != 0,
+            write: write != 0,
+            atomic: atomic != 0,
         }
     }
 }

@@ -109,7 +109,8 @@ impl Profile {
     }
 
     /// The bytes, in whole pages, that [`Device::bring_up`](crate::Device::bring_up) takes from the
-    /// platform. [`Qp::memory`](crate::Qp::memory) and its like give the rest.
+    /// platform. [`Qp::memory`](crate::Qp::memory) and its like give the rest. This allows for the
+    /// platform value itself, which is kept there, being up to 1 KiB.
     pub fn memory(&self) -> usize {
         card::memory(self) + adapter::memory(self) + self.whole().memory()
     }

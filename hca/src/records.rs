@@ -1,6 +1,7 @@
 //! Tables of the driver's own records, in memory from the platform.
 
 use core::fmt;
+use core::mem::ManuallyDrop;
 use core::ops::{Deref, DerefMut};
 use core::ptr::NonNull;
 
@@ -57,6 +58,50 @@ impl<T> fmt::Debug for Records<T> {
 // SAFETY: it owns its records, like a box.
 unsafe impl<T: Send> Send for Records<T> {}
 
+/// One value that lives in such memory, so that moving its owner does not move it through the stack.
+pub(crate) struct Kept<T>(NonNull<T>);
+
+impl<T> Kept<T> {
+    pub(crate) fn into_inner(self) -> T {
+        // SAFETY: the value is initialised, and will not be dropped where it lay.
+        unsafe { ManuallyDrop::new(self).0.read() }
+    }
+}
+
+impl<T> Deref for Kept<T> {
+    type Target = T;
+
+    #[inline(always)]
+    fn deref(&self) -> &T {
+        // SAFETY: the carver initialised the value and gave it to this one alone.
+        unsafe { self.0.as_ref() }
+    }
+}
+
+impl<T> DerefMut for Kept<T> {
+    #[inline(always)]
+    fn deref_mut(&mut self) -> &mut T {
+        // SAFETY: as in `deref`.
+        unsafe { self.0.as_mut() }
+    }
+}
+
+impl<T> Drop for Kept<T> {
+    fn drop(&mut self) {
+        // SAFETY: the value is initialised, and this is its end.
+        unsafe { self.0.drop_in_place() };
+    }
+}
+
+impl<T: fmt::Debug> fmt::Debug for Kept<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        T::fmt(self, f)
+    }
+}
+
+// SAFETY: it owns its value, like a box.
+unsafe impl<T: Send> Send for Kept<T> {}
+
 /// Cuts tables from the front of an allocation.
 pub(crate) struct Carver(NonNull<u8>);
 
@@ -72,6 +117,15 @@ impl Carver {
     /// Where the next table will start.
     pub(crate) fn next<T>(&self) -> NonNull<T> {
         self.0.cast()
+    }
+
+    /// Places `value`, in the room of a table of one. Nothing may follow it.
+    #[inline(always)]
+    pub(crate) fn keep<T>(self, value: T) -> Kept<T> {
+        let place = self.next::<T>();
+        // SAFETY: the maker of this carver vouched for the room and the alignment.
+        unsafe { place.write(value) };
+        Kept(place)
     }
 
     pub(crate) fn take<T>(&mut self, count: usize, mut make: impl FnMut(usize) -> T) -> Records<T> {

@@ -160,7 +160,7 @@ impl<P: Platform> Hca<P> {
             self.card.plan.card.has_path(&to.route),
             Error::InvalidArgument,
         )?;
-        let (from, card) = (Special::general(to.route.port), &mut self.card);
+        let (from, card) = (Special::general(to.route.port), &mut *self.card);
         match self.management.send(card, from, to, mad) {
             Err(Error::QueueFull) => {
                 self.management.serve(card);

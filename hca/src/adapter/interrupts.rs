@@ -1,13 +1,11 @@
 //! The interrupt handler's part of the card.
 
 use core::ops::Range;
-use core::task::Waker;
 
-use atomic_waker::AtomicWaker;
+use tavor_ib::CqNumber;
 
 use super::event_queue::EventQueue;
 use crate::card::Registers;
-use crate::error::Error;
 use crate::hw::control::{EqNumber, Eqe, register};
 use crate::platform::Mapping;
 
@@ -82,7 +80,7 @@ impl<M: Mapping> Interrupts<M> {
                 // Events were lost, so any queue may have fired.
                 Some(_) => {
                     for cq in self.cqs.clone().skip(1) {
-                        self.queue.disarm(tavor_ib::CqNumber::new(cq));
+                        self.queue.disarm(CqNumber::new(cq));
                         wake(Wake((cq - self.cqs.start) as u16));
                     }
                     break;
@@ -91,39 +89,5 @@ impl<M: Mapping> Interrupts<M> {
             }
         }
         self.queue.rearm();
-    }
-}
-
-/// A waker for each [`Wake`], for a card with fewer than `N` completion queues. Put it in a
-/// `static`, register before arming, and pass [`Wakers::wake`] to the handler.
-#[derive(Debug)]
-pub struct Wakers<const N: usize>([AtomicWaker; N]);
-
-impl<const N: usize> Wakers<N> {
-    /// None registered.
-    pub const fn new() -> Self {
-        Self([const { AtomicWaker::new() }; N])
-    }
-
-    /// Has `waker` woken once, at the next `wake`, in place of any other.
-    pub fn register(&self, wake: Wake, waker: &Waker) -> Result<(), Error> {
-        self.0
-            .get(wake.index())
-            .ok_or(Error::TooLarge)?
-            .register(waker);
-        Ok(())
-    }
-
-    /// Wakes the task that is registered for `wake`, if one is. This takes no lock.
-    pub fn wake(&self, wake: Wake) {
-        if let Some(waker) = self.0.get(wake.index()) {
-            waker.wake();
-        }
-    }
-}
-
-impl<const N: usize> Default for Wakers<N> {
-    fn default() -> Self {
-        Self::new()
     }
 }

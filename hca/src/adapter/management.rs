@@ -9,12 +9,12 @@ use zerocopy::IntoBytes;
 
 use super::inbox::Inbox;
 use super::ports::Port;
-use crate::card::{Card, Command, MANAGEMENT};
+use crate::card::{Card, Command, MANAGEMENT, STATE_ALLOWANCE};
 use crate::error::{Error, Resource, ensure};
 use crate::hw::control::{InitPort, InitPortFlags, Opcode, op};
 use crate::hw::queue::{MlxControl, static_rate};
-use crate::platform::{Platform, whole_pages};
-use crate::records::Carver;
+use crate::platform::{Mapping, Platform, whole_pages};
+use crate::records::{Carver, Kept, Records};
 use crate::{Cq, Group, GroupProfile, Pool, Profile, Qp};
 
 const GROUP: GroupProfile = GroupProfile {
@@ -88,14 +88,15 @@ pub(super) fn memory(profile: &Profile) -> usize {
     let ports = profile.ports.min(2);
     let (depths, requests) = depths(profile, ports);
     let qps = depths.map(|depth| Qp::memory(Service::Ud, &QpCapacity::new(depth, depth)));
+    let waiting = usize::from(ports) * usize::from(profile.mads);
     GROUP.memory()
         + Cq::memory(requests)
         + Pool::memory(BUFFER_BYTES, requests as usize)
         + usize::from(ports) * (qps[0] + qps[1])
-        + whole_pages(Inbox::bytes(usize::from(ports) * usize::from(profile.mads)))
+        + whole_pages(Inbox::bytes(waiting) + STATE_ALLOWANCE)
 }
 
-impl<M: crate::platform::Mapping> Management<M> {
+impl<M: Mapping> Management<M> {
     /// Makes the group, which must be the card's first.
     pub(super) fn open_group(
         card: &mut Card<impl Platform<Mapping = M>>,
@@ -105,36 +106,41 @@ impl<M: crate::platform::Mapping> Management<M> {
     }
 
     /// Makes the queues and opens the ports. The event queues must exist.
+    #[inline(never)]
     pub(super) fn new(
         card: &mut Card<impl Platform<Mapping = M>>,
         mut group: Group<M>,
         profile: &Profile,
-    ) -> Result<Self, Error> {
+    ) -> Result<Kept<Self>, Error> {
         let ports = card.plan.card.limits.ports;
         let (depths, requests) = depths(profile, ports);
         let fits = profile.mads != 0 && requests <= card.plan.card.limits.cq_depth;
         ensure(fits, Error::Profile(Resource::Mads))?;
+        let cq = group.create_cq(card, requests)?;
+        let pool = group.create_pool(card, BUFFER_BYTES, requests as usize)?;
         let waiting = usize::from(ports) * usize::from(profile.mads);
-        let inbox = card
-            .allocate_block(MANAGEMENT, None, 0, Inbox::bytes(waiting))?
-            .records;
-        let mut it = Self {
-            cq: group.create_cq(card, requests)?,
-            pool: group.create_pool(card, BUFFER_BYTES, requests as usize)?,
+        let bytes = Inbox::bytes(waiting) + Records::<Self>::bytes(1);
+        let memory = card.allocate_block(MANAGEMENT, None, 0, bytes)?.records;
+        // SAFETY: the memory was allocated for these two, which are dropped before the card.
+        let mut carver = unsafe { Carver::new(memory) };
+        let inbox = Inbox::new(&mut carver, waiting);
+        let mut it = carver.keep(Self {
             group,
+            cq,
+            pool,
             qps: [None; 4],
             ports: [Port::UNKNOWN; 2],
-            // SAFETY: the memory was allocated for this table, and lasts as long as the card.
-            inbox: Inbox::new(&mut unsafe { Carver::new(inbox) }, waiting),
+            inbox,
             requests,
             next_psn: Psn::new(0),
-        };
-        for (kind, offset) in [(op::SPECIAL_SUBNET, 0), (op::SPECIAL_GENERAL, 2)] {
-            let command = Command::new(Opcode::CONF_SPECIAL_QP, card.plan.first[0] + offset);
-            card.firmware.run(command.op(kind))?;
-        }
-        for port in (1..=ports).map(PortNumber) {
-            it.open_port(card, port, depths)?;
+        });
+        let first = card.plan.first[0];
+        card.firmware
+            .run(Command::new(Opcode::CONF_SPECIAL_QP, first).op(op::SPECIAL_SUBNET))?;
+        card.firmware
+            .run(Command::new(Opcode::CONF_SPECIAL_QP, first + 2).op(op::SPECIAL_GENERAL))?;
+        for index in 0..ports {
+            it.open_port(card, PortNumber(index + 1), depths)?;
         }
         it.arm();
         Ok(it)

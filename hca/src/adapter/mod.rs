@@ -7,11 +7,13 @@ mod inbox;
 mod interrupts;
 mod management;
 mod ports;
+mod wakers;
 
 use core::ptr::NonNull;
 
-pub use interrupts::{Interrupts, Wake, Wakers};
+pub use interrupts::{Interrupts, Wake};
 use tavor_ib::Instant;
+pub use wakers::Wakers;
 
 use self::event_queue::EventQueue;
 use self::management::Management;
@@ -20,6 +22,7 @@ use crate::card::{Card, Command, MANAGEMENT};
 use crate::error::{Error, Refused};
 use crate::hw::control::{Opcode, UarPage};
 use crate::platform::Platform;
+use crate::records::Kept;
 use crate::{CardInfo, Group, GroupProfile, Profile, Registration};
 
 /// A running card: its commands, tables, memory, ports and events.
@@ -29,8 +32,9 @@ use crate::{CardInfo, Group, GroupProfile, Profile, Registration};
 /// [`Hca::poll_event`]. Dropping it leaks its memory and leaves the card running.
 #[derive(Debug)]
 pub struct Hca<P: Platform> {
-    card: Card<P>,
-    management: Management<P::Mapping>,
+    /// This lives in the card's memory, so it is dropped first.
+    management: Kept<Management<P::Mapping>>,
+    card: Kept<Card<P>>,
     events: EventQueue<P::Mapping>,
     /// Unless a handler has it.
     interrupts: Option<Interrupts<P::Mapping>>,
@@ -54,7 +58,7 @@ pub(crate) fn memory(profile: &Profile) -> usize {
     management::memory(profile) + event_bytes(profile).iter().sum::<usize>()
 }
 
-type Parts<M> = (Management<M>, EventQueue<M>, Interrupts<M>);
+type Parts<M> = (Kept<Management<M>>, EventQueue<M>, Interrupts<M>);
 
 fn start<P: Platform>(card: &mut Card<P>, profile: &Profile) -> Result<Parts<P::Mapping>, Error> {
     card.start()?;
@@ -108,7 +112,7 @@ impl<P: Platform> Hca<P> {
                 })
             }
             // SAFETY: whatever referred to the card's memory has been dropped.
-            Err(error) => Err(error.returning(unsafe { card.dismantle() })),
+            Err(error) => Err(error.returning(unsafe { Card::dismantle(card) })),
         }
     }
 
@@ -150,7 +154,8 @@ impl<P: Platform> Hca<P> {
         group: GroupId,
         memory: NonNull<[u8]>,
     ) -> Result<Registration, Error> {
-        let key = self.card.register(self.card.owner(group)?, memory)?;
+        let owner = self.card.owner(group)?;
+        let key = self.card.register(owner, memory)?;
         Ok(Registration { memory, key })
     }
 
@@ -216,8 +221,9 @@ impl<P: Platform> Hca<P> {
     ///
     /// No group is open, and the handler's part is not out.
     pub(crate) unsafe fn dismantle(self) -> P {
+        drop(self.management);
         // SAFETY: all else that refers to the card's memory ends here.
-        unsafe { self.card.dismantle() }
+        unsafe { Card::dismantle(self.card) }
     }
 }
 

@@ -192,9 +192,6 @@ impl<P: Platform> Hca<P> {
         let now = self.card.port_info(port)?.capabilities.get();
         mailbox.capabilities = now.difference(clear).union(set).bits().into();
         let command = Command::new(Opcode::SET_IB, port.0.into());
-        self.card
-            .firmware
-            .give(command, mailbox.as_bytes())
-            .map(drop)
+        self.card.firmware.give(command, mailbox.as_bytes())
     }
 }

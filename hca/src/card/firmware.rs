@@ -245,13 +245,13 @@ impl<P: Platform> Firmware<P> {
         self.platform
     }
 
-    /// Runs a command that has no mailbox, and gives its result.
-    pub(crate) fn run(&mut self, command: Command) -> Result<u64, Error> {
+    /// Runs a command that has no mailbox.
+    pub(crate) fn run(&mut self, command: Command) -> Result<(), Error> {
         self.execute(command, BusAddress(0))
     }
 
     /// Runs a command that takes `input` in a mailbox.
-    pub(crate) fn give(&mut self, command: Command, input: &[u8]) -> Result<u64, Error> {
+    pub(crate) fn give(&mut self, command: Command, input: &[u8]) -> Result<(), Error> {
         let command = self.fill(command, |_, mailbox| Self::copy(input, mailbox))?;
         self.run(command)
     }
@@ -323,7 +323,7 @@ impl<P: Platform> Firmware<P> {
         Ok(MESSAGE_BYTES)
     }
 
-    fn execute(&mut self, command: Command, output: BusAddress) -> Result<u64, Error> {
+    fn execute(&mut self, command: Command, output: BusAddress) -> Result<(), Error> {
         let opcode = command.word.opcode();
         self.wait(opcode)?;
         let mut hcr = Hcr::default();
@@ -341,9 +341,13 @@ impl<P: Platform> Firmware<P> {
             defmt::debug!("{} refused: {}", opcode, status);
             return Err(Error::Command { opcode, status });
         }
+        Ok(())
+    }
+
+    /// The immediate result of the last command: its high word, then its low one.
+    pub(super) fn result(&self) -> [u32; 2] {
         let result = register::HCR + core::mem::offset_of!(Hcr, output);
-        Ok(u64::from(self.registers.read(result)) << 32
-            | u64::from(self.registers.read(result + 4)))
+        [self.registers.read(result), self.registers.read(result + 4)]
     }
 
     /// Waits until the card can take a command. One that never can is halted, since it might yet

@@ -1,6 +1,6 @@
 //! Opening and closing queue groups, and taking their calls.
 
-use zerocopy::{FromBytes, Immutable, IntoBytes};
+use zerocopy::{FromBytes, IntoBytes, KnownLayout, Unaligned};
 
 use super::Card;
 use super::blocks::Kind;
@@ -145,14 +145,11 @@ impl<P: Platform> Card<P> {
     }
 }
 
-/// Has `verb` act on a copy of `private`, which must be exactly a `T`, and copies the answer back.
-fn with_request<T: FromBytes + IntoBytes + Immutable>(
+/// `private` as a `T`, of which it must have exactly the length.
+fn request<T: FromBytes + IntoBytes + KnownLayout + Unaligned>(
     private: &mut [u8],
-    verb: impl FnOnce(&mut T) -> Result<(), Error>,
-) -> Result<(), Error> {
-    let mut request = T::read_from_bytes(private).map_err(|_| Error::WrongLength)?;
-    verb(&mut request)?;
-    request.write_to(private).map_err(|_| Error::WrongLength)
+) -> Result<&mut T, Error> {
+    T::mut_from_bytes(private).map_err(|_| Error::WrongLength)
 }
 
 // SAFETY: this is the privileged half itself.
@@ -185,22 +182,20 @@ unsafe impl<P: Platform> Privileged for Card<P> {
         let owner = self.owner(caller)?;
         match verb {
             Verb::CreateCq | Verb::ResizeCq | Verb::DestroyCq => {
-                with_request(private, |request| self.cq_verb(owner, verb, request))
+                self.cq_verb(owner, verb, request(private)?)
             }
             Verb::CreateSrq | Verb::ArmSrq | Verb::QuerySrq | Verb::DestroySrq => {
-                with_request(private, |request| self.srq_verb(owner, verb, request))
+                self.srq_verb(owner, verb, request(private)?)
             }
             Verb::CreateQp | Verb::ResetQp | Verb::DestroyQp => {
-                with_request(private, |request| self.qp_verb(owner, verb, request))
+                self.qp_verb(owner, verb, request(private)?)
             }
-            Verb::ModifyQp | Verb::QueryQp => {
-                with_request(private, |request| self.context_verb(owner, verb, request))
-            }
+            Verb::ModifyQp | Verb::QueryQp => self.context_verb(owner, verb, request(private)?),
             Verb::AttachMulticast | Verb::DetachMulticast => {
-                with_request(private, |request| self.multicast_verb(owner, verb, request))
+                self.multicast_verb(owner, verb, request(private)?)
             }
             Verb::Grant | Verb::Remap | Verb::Revoke | Verb::CreateWindow | Verb::DestroyWindow => {
-                with_request(private, |request| self.region_verb(owner, verb, request))
+                self.region_verb(owner, verb, request(private)?)
             }
         }
     }

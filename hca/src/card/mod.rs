@@ -4,6 +4,7 @@ mod blocks;
 mod firmware;
 mod groups;
 mod multicast;
+mod qps;
 mod queues;
 mod regions;
 mod start;
@@ -24,7 +25,7 @@ use crate::bitmap::Bitmap;
 use crate::error::{Error, Refused};
 use crate::hw::control::{Opcode, op};
 use crate::platform::{Platform, Usage, whole_pages};
-use crate::records::{Carver, Records};
+use crate::records::{Carver, Kept, Records};
 
 /// How many records of each kind a profile needs, the driver's own included.
 #[derive(Clone, Copy, Debug)]
@@ -72,9 +73,12 @@ impl Counts {
     }
 }
 
+/// Room for a value whose size depends on the platform's, where that is not known.
+pub(crate) const STATE_ALLOWANCE: usize = 2048;
+
 /// The bytes that a [`Card`] takes from the platform.
 pub(crate) fn memory(profile: &Profile) -> usize {
-    firmware::MAILBOX_BYTES + whole_pages(Counts::new(profile).bytes())
+    firmware::MAILBOX_BYTES + whole_pages(Counts::new(profile).bytes() + STATE_ALLOWANCE)
 }
 
 /// How far the firmware has been started.
@@ -93,8 +97,8 @@ pub(crate) struct Card<P: Platform> {
     /// How many ports have been opened.
     pub(crate) open_ports: u8,
     counts: Counts,
-    /// The allocation that the tables are cut from.
-    tables: Option<NonNull<u8>>,
+    /// The allocation that holds this and its tables, and its bytes.
+    memory: (NonNull<u8>, usize),
     groups: Records<GroupEntry>,
     queues: [Records<Queue>; 3],
     blocks: Records<Block>,
@@ -114,57 +118,62 @@ unsafe impl<P: Platform + Send> Send for Card<P> where P::Mapping: Send {}
 
 impl<P: Platform> Card<P> {
     /// A card that has not been touched yet.
-    pub(crate) fn new(mut platform: P, profile: &Profile) -> Result<Self, Refused<P>> {
+    #[inline(never)]
+    pub(crate) fn new(mut platform: P, profile: &Profile) -> Result<Kept<Self>, Refused<P>> {
         let registers = firmware::identify(&platform).and_then(|()| Registers::map(&mut platform));
-        let registers = match registers {
-            Ok(registers) => registers,
+        let mut firmware = match registers {
+            Ok(registers) => Firmware::new(platform, registers, profile.command_seconds),
             Err(error) => return Err(error.returning(platform)),
         };
-        Ok(Self {
-            firmware: Firmware::new(platform, registers, profile.command_seconds),
+        let counts = Counts::new(profile);
+        let bytes = counts.bytes() + Records::<Self>::bytes(1);
+        let memory = match firmware.allocate(bytes, Usage::Records) {
+            Ok(memory) => memory,
+            Err(error) => return Err(error.returning(firmware.platform)),
+        };
+        // SAFETY: the memory was allocated for the card and its tables, and is freed only with it.
+        let mut carver = unsafe { Carver::new(memory) };
+        let card = Self {
+            firmware,
             plan: Plan::new(profile),
             stage: Stage::Reset,
             open_ports: 0,
-            counts: Counts::new(profile),
-            tables: None,
-            groups: Records::EMPTY,
-            queues: [const { Records::EMPTY }; 3],
-            blocks: Records::EMPTY,
-            free_blocks: Bitmap::EMPTY,
-            free_segments: Bitmap::EMPTY,
-            free_overflow: Bitmap::EMPTY,
+            counts,
+            memory: (memory, bytes),
+            groups: carver.take(counts.groups, |_| GroupEntry::default()),
+            queues: counts
+                .queues
+                .map(|count| carver.take(count, |_| Queue::default())),
+            blocks: carver.take(counts.blocks, |_| Block::default()),
+            free_blocks: Bitmap::new(&mut carver, counts.blocks),
+            free_segments: Bitmap::new(&mut carver, counts.segments),
+            free_overflow: Bitmap::new(&mut carver, counts.buckets),
             ddr: None,
             last_tag: profile.epoch.rotate_left(8),
             serial: u32::from(profile.epoch) << 16,
-        })
-    }
-
-    fn allocate_tables(&mut self) -> Result<(), Error> {
-        let counts = self.counts;
-        let tables = self.firmware.allocate(counts.bytes(), Usage::Records)?;
-        self.tables = Some(tables);
-        // SAFETY: the memory was allocated for these tables, and is freed only with them.
-        let carver = &mut unsafe { Carver::new(tables) };
-        self.groups = carver.take(counts.groups, |_| GroupEntry::default());
-        self.queues = counts
-            .queues
-            .map(|count| carver.take(count, |_| Queue::default()));
-        self.blocks = carver.take(counts.blocks, |_| Block::default());
-        self.free_blocks = Bitmap::new(carver, counts.blocks);
-        self.free_segments = Bitmap::new(carver, counts.segments);
-        self.free_overflow = Bitmap::new(carver, counts.buckets);
-        Ok(())
+        };
+        Ok(carver.keep(card))
     }
 
     /// Closes the firmware as far as it will go, then cuts the card off from memory regardless.
     pub(crate) fn halt(&mut self) {
-        let ports = (1..=self.open_ports).map(|port| Command::new(Opcode::CLOSE_IB, port.into()));
-        let close = Command::new(Opcode::CLOSE_HCA, 0).op(op::CLOSE_PANIC);
-        let close = (self.stage >= Stage::Open).then_some(close);
-        let disable = (self.stage >= Stage::Enabled).then_some(Command::new(Opcode::SYS_DIS, 0));
-        let _ = (ports.chain(close).chain(disable))
-            .try_for_each(|command| self.firmware.run(command).map(drop));
+        let _ = self.close();
         self.firmware.halt(Error::Halted);
+    }
+
+    fn close(&mut self) -> Result<(), Error> {
+        for port in 0..self.open_ports {
+            self.firmware
+                .run(Command::new(Opcode::CLOSE_IB, u32::from(port) + 1))?;
+        }
+        if self.stage >= Stage::Open {
+            self.firmware
+                .run(Command::new(Opcode::CLOSE_HCA, 0).op(op::CLOSE_PANIC))?;
+        }
+        if self.stage >= Stage::Enabled {
+            self.firmware.run(Command::new(Opcode::SYS_DIS, 0))?;
+        }
+        Ok(())
     }
 
     /// Halts the card and frees all that it still has, which is the management group's at most.
@@ -172,18 +181,20 @@ impl<P: Platform> Card<P> {
     /// # Safety
     ///
     /// Nothing will use that memory again.
-    pub(crate) unsafe fn dismantle(mut self) -> P {
-        self.halt();
-        // SAFETY: the card is halted, the caller vouches for the rest, and the tables end here.
-        unsafe {
-            for index in 0..self.blocks.len() {
-                self.forget(index, true);
-            }
-            if let Some(tables) = self.tables {
-                self.firmware
-                    .free(tables, self.counts.bytes(), Usage::Records);
-            }
+    #[inline(never)]
+    pub(crate) unsafe fn dismantle(mut card: Kept<Self>) -> P {
+        card.halt();
+        for index in 0..card.blocks.len() {
+            // SAFETY: the card is halted, and the caller vouches for the rest.
+            unsafe { card.forget(index, true) };
         }
-        self.firmware.into_platform()
+        let Self {
+            mut firmware,
+            memory: (memory, bytes),
+            ..
+        } = card.into_inner();
+        // SAFETY: the card has left this memory, and its tables are gone.
+        unsafe { firmware.free(memory, bytes, Usage::Records) };
+        firmware.into_platform()
     }
 }

@@ -69,13 +69,12 @@ impl<P: Platform> Card<P> {
     fn write_entry(&mut self, index: u32, entry: &Entry) -> Result<(), Error> {
         self.firmware
             .give(Command::new(Opcode::WRITE_MGM, index), entry.as_bytes())
-            .map(drop)
     }
 
     fn search(&mut self, group: Gid, entry: &mut Entry) -> Result<Place, Error> {
-        let hash = self
-            .firmware
-            .give(Command::new(Opcode::MGID_HASH, 0), &group.0)? as u16;
+        self.firmware
+            .give(Command::new(Opcode::MGID_HASH, 0), &group.0)?;
+        let hash = self.firmware.result()[1] as u16;
         ensure(
             usize::from(hash) < self.counts.buckets,
             Error::BadAnswer(Opcode::MGID_HASH),

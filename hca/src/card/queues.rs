@@ -1,15 +1,14 @@
-//! The privileged side of queue pairs, completion queues and shared receive queues.
+//! Who owns each queue number, and the privileged side of completion and shared receive queues.
 
-use tavor_ib::{CqNumber, Mtu, Qpn, SrqNumber};
+use tavor_ib::CqNumber;
 use zerocopy::IntoBytes;
 
 use super::blocks::Kind;
 use super::{Card, Command, MANAGEMENT};
-use crate::boundary::{ContextRequest, CqRequest, Purpose, QpRequest, SrqRequest, Verb};
+use crate::boundary::{CqRequest, Purpose, SrqRequest, Verb};
 use crate::error::{Error, Resource, ensure};
 use crate::hw::control::{
-    CqContext, CqFlags, EqChoice, Opcode, QpSrq, QueueShape, READ_BUFFER_BYTES, ResizeCq,
-    ServiceCode, SrqContext, Status, modifier, op,
+    CqContext, CqFlags, EqChoice, Opcode, QueueShape, ResizeCq, ServiceCode, SrqContext, Status, op,
 };
 use crate::hw::queue::Cqe;
 use crate::platform::Platform;
@@ -27,16 +26,16 @@ pub(super) struct Queue {
     /// The group that may use the number.
     owner: Option<u16>,
     /// Its whole number, or 0 while there is no queue.
-    number: u32,
+    pub(super) number: u32,
     /// The key of its memory.
-    memory: u32,
+    pub(super) memory: u32,
     /// The queue pairs that use it, or the multicast groups that it is in.
     pub(super) users: u32,
     /// The rest is a queue pair's: its two completion queues and its shared receive queue.
-    uses: [u32; 3],
+    pub(super) uses: [u32; 3],
     pub(super) service: ServiceCode,
     /// Whether it has left the reset state.
-    started: bool,
+    pub(super) started: bool,
 }
 
 impl<P: Platform> Card<P> {
@@ -80,7 +79,12 @@ impl<P: Platform> Card<P> {
     }
 
     /// The record for `number`, if that is `owner`'s. Only a queue pair's has a tag above its place.
-    fn record(&mut self, owner: u16, class: Class, number: u32) -> Result<&mut Queue, Error> {
+    pub(super) fn record(
+        &mut self,
+        owner: u16,
+        class: Class,
+        number: u32,
+    ) -> Result<&mut Queue, Error> {
         let (table, first) = self.table(class);
         let place = if class == Class::Qp {
             number & 0xff00_ffff
@@ -106,7 +110,7 @@ impl<P: Platform> Card<P> {
     }
 
     /// Checks that `key` names memory of `owner`'s that could hold a new queue of `bytes`.
-    fn check_memory(
+    pub(super) fn check_memory(
         &self,
         owner: u16,
         key: u32,
@@ -123,7 +127,13 @@ impl<P: Platform> Card<P> {
     }
 
     /// Moves a queue into the memory `key`, or with 0 out of any.
-    fn house(&mut self, owner: u16, class: Class, number: u32, key: u32) -> Result<(), Error> {
+    pub(super) fn house(
+        &mut self,
+        owner: u16,
+        class: Class,
+        number: u32,
+        key: u32,
+    ) -> Result<(), Error> {
         let queue = self.record(owner, class, number)?;
         let former = core::mem::replace(&mut queue.memory, key);
         queue.number = if key == 0 { 0 } else { number };
@@ -220,8 +230,8 @@ impl<P: Platform> Card<P> {
             Command::new(Opcode::RESIZE_CQ, number).op(form),
             mailbox.as_bytes(),
         ) {
-            Ok(result) if legacy => Ok((result >> 32) as u32 & 0xff_ffff),
-            Ok(_) => Ok(CqRequest::CARRIES_ON),
+            Ok(()) if legacy => Ok(self.firmware.result()[0] & 0xff_ffff),
+            Ok(()) => Ok(CqRequest::CARRIES_ON),
             Err(Error::Command {
                 status: Status::CQ_TOO_FULL,
                 ..
@@ -253,7 +263,7 @@ impl<P: Platform> Card<P> {
             }
             Verb::ArmSrq => {
                 let command = Command::new(Opcode::ARM_SRQ, number).input(request.limit.into());
-                self.firmware.run(command).map(drop)
+                self.firmware.run(command)
             }
             Verb::QuerySrq => {
                 let context: SrqContext = self
@@ -264,143 +274,5 @@ impl<P: Platform> Card<P> {
             }
             _ => self.retire(owner, Class::Srq, number),
         }
-    }
-
-    pub(super) fn qp_verb(
-        &mut self,
-        owner: u16,
-        verb: Verb,
-        request: &mut QpRequest,
-    ) -> Result<(), Error> {
-        let number = request.number;
-        if verb == Verb::CreateQp {
-            return self.create_qp(owner, request);
-        }
-        let queue = *self.live(owner, Class::Qp, number)?;
-        let held = verb == Verb::DestroyQp && queue.users != 0 && self.firmware.halted.is_none();
-        ensure(!held, Error::InUse)?;
-        if queue.started {
-            // Only the error state makes the card give back what it took from a shared queue.
-            if queue.uses[2] != 0 {
-                self.firmware
-                    .retract(Command::new(Opcode::TO_ERROR, number))?;
-            }
-            let reset =
-                Command::new(Opcode::TO_RESET, number).op(op::FROM_ANY_STATE | op::NO_OUTPUT);
-            self.firmware.retract(reset)?;
-            self.live(owner, Class::Qp, number)?.started = false;
-        }
-        request.halted = self.firmware.halted.is_some().into();
-        if verb == Verb::DestroyQp {
-            self.count_uses(owner, queue.uses, -1)?;
-            self.house(owner, Class::Qp, number, 0)?;
-        }
-        Ok(())
-    }
-
-    fn create_qp(&mut self, owner: u16, request: &QpRequest) -> Result<(), Error> {
-        let (number, service) = (request.number, ServiceCode(request.service as u8));
-        let known = matches!(service, ServiceCode::RC | ServiceCode::UC | ServiceCode::UD);
-        ensure(known || owner == MANAGEMENT, Error::InvalidArgument)?;
-        ensure(
-            self.record(owner, Class::Qp, number)?.number == 0,
-            Error::InvalidHandle,
-        )?;
-        self.check_memory(owner, request.memory, Purpose::Requests, 0)?;
-        let uses = [request.send_cq, request.receive_cq, request.srq];
-        self.count_uses(owner, uses, 0)?;
-        self.count_uses(owner, uses, 1)?;
-        let queue = self.record(owner, Class::Qp, number)?;
-        (queue.uses, queue.service, queue.users) = (uses, service, 0);
-        self.house(owner, Class::Qp, number, request.memory)
-    }
-
-    /// Adds `change` to the users of what a queue pair uses. With 0 this only checks them.
-    fn count_uses(&mut self, owner: u16, uses: [u32; 3], change: i32) -> Result<(), Error> {
-        for (class, number) in [Class::Cq, Class::Cq, Class::Srq].into_iter().zip(uses) {
-            if class == Class::Cq || number != 0 {
-                let users = &mut self.live(owner, class, number)?.users;
-                *users = users.wrapping_add_signed(change);
-            }
-        }
-        Ok(())
-    }
-
-    pub(super) fn context_verb(
-        &mut self,
-        owner: u16,
-        verb: Verb,
-        request: &mut ContextRequest,
-    ) -> Result<(), Error> {
-        let number = request.number;
-        let queue = *self.live(owner, Class::Qp, number)?;
-        if verb == Verb::QueryQp {
-            let command = Command::new(Opcode::QUERY_QP, number);
-            return self
-                .firmware
-                .exchange(command, &[], request.mailbox.as_mut_bytes());
-        }
-        match Opcode(request.opcode as u16) {
-            opcode @ Opcode::TO_ERROR => self.firmware.run(Command::new(opcode, number))?,
-            opcode @ Opcode::RTS2SQD => self
-                .firmware
-                .run(Command::new(opcode, number | modifier::DRAINED_EVENT))?,
-            opcode @ (Opcode::RST2INIT
-            | Opcode::INIT2INIT
-            | Opcode::INIT2RTR
-            | Opcode::RTR2RTS
-            | Opcode::RTS2RTS
-            | Opcode::SQERR2RTS
-            | Opcode::SQD2SQD
-            | Opcode::SQD2RTS) => {
-                self.complete_context(owner, &queue, request)?;
-                self.firmware
-                    .give(Command::new(opcode, number), request.mailbox.as_bytes())?
-            }
-            _ => return Err(Error::InvalidArgument),
-        };
-        self.live(owner, Class::Qp, number)?.started = true;
-        Ok(())
-    }
-
-    /// Fills in what a group may not choose, whatever it wrote there.
-    fn complete_context(
-        &self,
-        owner: u16,
-        queue: &Queue,
-        request: &mut ContextRequest,
-    ) -> Result<(), Error> {
-        let context = &mut request.mailbox.context;
-        let reads = self.plan.card.limits.responder_resources;
-        ensure(1 << context.responder.log_reads() <= reads, Error::TooLarge)?;
-        let [send_cq, receive_cq, srq] = queue.uses;
-        let place = (queue.number & 0xffff) - self.plan.first[Class::Qp as usize];
-        let read_buffers = u64::from(place) * u64::from(reads) * READ_BUFFER_BYTES;
-        context.flags = context
-            .flags
-            .with_service(queue.service)
-            .with_wqe_events(false);
-        if matches!(queue.service, ServiceCode::UD | ServiceCode::MLX) {
-            context.sizes = context
-                .sizes
-                .with_mtu(Mtu::Bytes2048.code())
-                .with_log_message_bytes(11);
-        }
-        context.uar = self.page(owner).into();
-        context.qpn = Qpn::new(queue.number).into();
-        context.pd = self.brand(owner).domain().into();
-        context.wqe_base = 0.into();
-        context.wqe_key = queue.memory.into();
-        context.send_cq = CqNumber::new(send_cq).into();
-        context.receive_cq = CqNumber::new(receive_cq).into();
-        context.read_buffers = ((self.plan.read_buffers + read_buffers) as u32).into();
-        context.responder = context
-            .responder
-            .with_signal_all(true)
-            .with_no_credits(srq != 0);
-        context.srq = QpSrq::new()
-            .with_enabled(srq != 0)
-            .with_number(SrqNumber::new(srq));
-        Ok(())
     }
 }

@@ -173,7 +173,7 @@ impl<P: Platform> Card<P> {
             self.update(parent.into(), |parent| parent.users += 1);
         }
         self.write_tables(at, entry.flags.with_owner(0).as_bytes());
-        synced.map(|_| block.key)
+        synced.map(|()| block.key)
     }
 
     /// Registers memory that is not the driver's, for local use.

@@ -172,13 +172,13 @@ fn log_table(first: u32, count: usize, most: u8, resource: Resource) -> Result<u
 
 impl<P: Platform> Card<P> {
     /// Resets the card and opens it, with no queue or region yet.
+    #[inline(never)]
     pub(crate) fn start(&mut self) -> Result<(), Error> {
         self.firmware.reset()?;
         self.firmware.run(Command::new(Opcode::SYS_EN, 0))?;
         self.stage = Stage::Enabled;
         let free_ddr = self.survey()?;
         let init = self.lay_out(free_ddr)?;
-        self.allocate_tables()?;
         self.firmware
             .give(Command::new(Opcode::INIT_HCA, 0), init.as_bytes())?;
         self.stage = Stage::Open;

@@ -39,11 +39,12 @@ impl<M: Mapping> Group<M> {
         cq: Cq,
         list: &'a mut VecView<Completion<Buffer>>,
     ) -> Result<&'a mut [Completion<Buffer>], Error> {
-        let (used, free) = (list.len(), list.spare_capacity_mut());
-        let mut next = free.as_mut_ptr().cast::<Completion<Buffer>>();
+        // The list's own way to its free part would link a panic into the image.
+        let (used, free) = (list.len(), list.capacity() - list.len());
         // SAFETY: the budget is the number of free places, and those counted are filled.
         unsafe {
-            let count = self.poll_each(cq, free.len(), |completion| {
+            let mut next = list.as_mut_ptr().add(used);
+            let count = self.poll_each(cq, free, |completion| {
                 next.write(completion);
                 next = next.add(1);
             })?;

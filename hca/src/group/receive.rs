@@ -34,7 +34,7 @@ pub struct Receives<'a, M: Mapping> {
 
 impl<M: Mapping> Group<M> {
     /// Starts a batch on a queue pair that has left the reset state and has its own receive queue.
-    #[inline(always)]
+    #[inline]
     pub fn receives(&mut self, qp: Qp) -> Result<Receives<'_, M>, Error> {
         let qp = self.qps.enter(qp, Gate::Receive)?;
         let brand = self.charter.brand;
@@ -121,7 +121,7 @@ impl<'a, M: Mapping> Receives<'a, M> {
     }
 
     /// Posts part of a buffer. The completion's length counts from the start of that part.
-    #[inline(always)]
+    #[inline]
     pub fn post_part(&mut self, part: Part<Buffer>, tag: Tag) -> Result<(), Refused<Buffer>> {
         let posted = self.push(part, tag);
         posted.map_err(|refused| refused.error.returning(refused.returned.buffer))
@@ -188,7 +188,7 @@ impl<'a, M: Mapping> Receives<'a, M> {
         Ok(())
     }
 
-    #[inline(always)]
+    #[inline]
     fn ring_doorbell(&mut self) {
         self.ring.head = self.head;
         self.ring.last = self.last;

@@ -6,7 +6,7 @@ use core::ops::Range;
 use tavor_ib::verbs::{Destination, Part, RemoteAccess, RemoteMemory, Service, Tag};
 use zerocopy::big_endian::U32;
 
-use super::payload::{Packet, Place};
+use super::payload::{Extent, Packet, Place};
 use super::qp::{Gate, QpRecord};
 use super::slot::{Kind, Note, SlotRef, State, Wqe};
 use super::{Address, Brand, DoorbellPage, Group, Payload, Qp, Scatter};
@@ -106,7 +106,7 @@ impl<M: Mapping> Group<M> {
             .map_err(|refused| refused.error.returning(refused.returned.0.buffer))
     }
 
-    #[inline(always)]
+    #[inline]
     fn chain(&mut self, qp: Qp, gate: Gate) -> Result<Chain<'_, M>, Error> {
         let qp = self.qps.enter(qp, gate)?;
         Ok(Chain {
@@ -275,16 +275,9 @@ impl<M: Mapping> Chain<'_, M> {
         let checked = allowed
             .and_then(|()| ensure(slot.state() == State::Free, Error::QueueFull))
             .and_then(|()| Ok((opcode(kind, post)?, payload.measure(ring, self.brand)?)));
-        let (opcode, extent) = match checked {
+        let (opcode, mut extent) = match checked {
             Ok(checked) => checked,
             Err(error) => return Err(error.returning(payload)),
-        };
-        let link = Link {
-            address: slot.address(),
-            opcode: opcode.code(),
-            size: WqeSize::new(((payload_offset + extent.segments) / WqeSize::UNIT) as u32),
-            fence: post.fence,
-            doorbell: self.is_empty,
         };
         let flags = WqeFlags {
             signal: post.signal,
@@ -294,15 +287,33 @@ impl<M: Mapping> Chain<'_, M> {
         // SAFETY: the payload was measured, and the queue's stride allows for each kind of request
         // that its service has.
         unsafe {
-            wqe.put(0, Link::default().encode());
+            wqe.put(0, [U32::ZERO; 2]);
             wqe.put(core::mem::offset_of!(WqeHeader, flags), flags.encode_send());
             if let Some(value) = post.immediate {
                 wqe.put(core::mem::offset_of!(WqeHeader, immediate), U32::new(value));
             }
             fill(wqe);
             payload.place(ring, slot, wqe, payload_offset, kind, bus);
-            wqe.publish(ring.shape.stride(), bus);
         }
+        extent.segments += payload_offset;
+        self.append(wqe, kind, opcode, extent, &post);
+        Ok(())
+    }
+
+    /// Records the request at the head, whose `wqe` is written, and links it to the one before.
+    /// Where size matters more than speed, every kind of request shares this.
+    #[inline]
+    fn append(&mut self, wqe: Wqe, kind: Kind, opcode: SendOpcode, extent: Extent, post: &Post) {
+        let (slot, bus) = (self.head, self.page.bus());
+        let link = Link {
+            address: slot.address(),
+            opcode: opcode.code(),
+            size: WqeSize::new((extent.segments / WqeSize::UNIT) as u32),
+            fence: post.fence,
+            doorbell: self.is_empty,
+        };
+        // SAFETY: that is the whole of its place.
+        unsafe { wqe.publish(self.qp.send.shape.stride(), bus) };
         slot.tag.set(post.tag);
         slot.length.set(extent.length);
         slot.note.set(Note::posted(
@@ -312,16 +323,15 @@ impl<M: Mapping> Chain<'_, M> {
             link.doorbell,
         ));
         self.head = slot.next.get();
-        let [target, extent] = link.encode();
+        let [target, size] = link.encode();
         self.last.aim_link(target, bus);
-        self.last.open_link(extent, bus);
+        self.last.open_link(size, bus);
         self.last = wqe;
         if self.is_empty {
             // In a loop this should be a branch; outside one it is resolved when compiling.
             core::hint::cold_path();
             (self.is_empty, self.first) = (false, link);
         }
-        Ok(())
     }
 }
 

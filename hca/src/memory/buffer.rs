@@ -91,7 +91,7 @@ impl Buffer {
     }
 
     /// The length of `range`, if that is within this buffer and this is `brand`'s group's.
-    #[inline(always)]
+    #[inline]
     pub(crate) fn check(&self, range: &Range<usize>, brand: Brand) -> Result<u32, Error> {
         ensure(brand.marks(self.key_bytes()), Error::InvalidHandle)?;
         let within = range.start <= range.end && range.end <= self.length();

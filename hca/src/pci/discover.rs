@@ -32,8 +32,11 @@ pub fn discover(config: &impl ConfigRegionAccess, segment: u16) -> impl Iterator
 
 /// Function 0 of each device on the buses up to `last_bus`. Cards and their bridges have no other.
 pub(super) fn slots(segment: u16, last_bus: u8) -> impl DoubleEndedIterator<Item = PciAddress> {
-    (0..(u16::from(last_bus) + 1) * 32)
-        .map(move |slot| PciAddress::new(segment, (slot / 32) as u8, (slot % 32) as u8, 0))
+    (0..(u32::from(last_bus) + 1) * 32).map(move |slot| {
+        // SAFETY: an address is one word, with the layout that its documentation gives and that a
+        // test pins. `PciAddress::new` would link a panic into the image.
+        unsafe { core::mem::transmute::<u32, PciAddress>(u32::from(segment) << 16 | slot << 3) }
+    })
 }
 
 impl Function {
@@ -69,5 +72,16 @@ impl Function {
         };
         let (start, mask) = (start & !0xf, mask & !0xf);
         (start != 0 && mask != 0).then(|| (BusAddress(start), mask & mask.wrapping_neg()))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn slots_are_function_0_of_every_device() {
+        let devices = |bus| (0..32).map(move |device| PciAddress::new(0x1234, bus, device, 0));
+        assert!(slots(0x1234, u8::MAX).eq((0..=u8::MAX).flat_map(devices)));
     }
 }

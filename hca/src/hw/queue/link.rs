@@ -139,7 +139,7 @@ impl Link {
     }
 
     /// The two words. The second makes the link live, so it is stored last.
-    #[inline]
+    #[inline(always)]
     pub const fn encode(self) -> [U32; 2] {
         [
             U32::new(self.address.get() | self.opcode as u32 & 0x1f),
