@@ -1,4 +1,6 @@
 //! What the whole-stack suites share.
 
 pub mod clusters;
+pub mod frames;
 pub mod linux;
+pub mod sockets;

@@ -174,6 +174,24 @@ impl Config {
         }
     }
 
+    /// Which checksums are the IP stack's, as one of `[neither, receive, send, both]`: those of TCP
+    /// and the IPv4 header, and those of UDP, whose fragments only the stack sees together.
+    #[cfg(any(feature = "smoltcp", feature = "embassy"))]
+    #[inline]
+    pub(super) fn left_to_stack<T: Copy>(&self, [neither, receive, send, both]: [T; 4]) -> (T, T) {
+        let choose = |is_left: fn(Checksums) -> bool| match (
+            is_left(self.send_checksums),
+            is_left(self.receive_checksums),
+        ) {
+            (false, false) => neither,
+            (false, true) => receive,
+            (true, false) => send,
+            (true, true) => both,
+        };
+        let tcp = choose(|it| it == Checksums::Stack);
+        (tcp, choose(|it| it != Checksums::Bypass))
+    }
+
     pub(super) fn patience(&self) -> Patience {
         Patience {
             timeout: self.sa_timeout,

@@ -148,9 +148,11 @@ impl<D: Control> Engine<'_, D> {
                 _ => self.neighbours.address_of(owner).map(Address::InfiniBand),
             })?;
         } else {
-            listeners::watch(packet, ip, &mut |group, listens| {
+            let mut dialect = self.groups.dialect;
+            listeners::watch(packet, ip, &mut dialect, &mut |group, listens| {
                 self.listen(cx, group, Listener::Stack, listens);
             });
+            self.groups.dialect = dialect;
             return Some(ip.carries(ip::IGMP));
         }
         Some(true)

@@ -8,6 +8,7 @@ use tavor_ib::{Duration, Gid, Instant, Lid};
 use super::engine::{Engine, lowest};
 use super::queues::Handle;
 use super::wire::discovery::ALL_NODES;
+use super::wire::listeners::Dialect;
 use super::wire::{group_gid, short_name};
 use crate::sa::{self, Failure, Join, Membership, Role};
 use crate::tools::{Index, Key, Slot, Store, Table};
@@ -62,12 +63,13 @@ pub(super) struct Group<A> {
 
 pub(super) struct Groups<'s, A> {
     pub(super) table: Table<'s, Group<A>>,
+    pub(super) dialect: Dialect,
 }
 
 impl<'s, A> Groups<'s, A> {
     pub(super) fn new(slots: Store<'s, Slot<Group<A>>>) -> Self {
-        let table = Table::new(slots);
-        let mut groups = Self { table };
+        let (table, dialect) = (Table::new(slots), Dialect::default());
+        let mut groups = Self { table, dialect };
         for name in [BROADCAST, ALL_HOSTS, ALL_NODES.into()] {
             groups.add(name, OWN);
         }

@@ -100,6 +100,8 @@ impl<'s, D: Control> Interface<'s, D> {
         let engine = &mut self.engine;
         engine.connections.unlisten(cx);
         engine.unbind(cx);
+        // With the link down, this drops every waiting packet.
+        engine.resume(cx);
         while let Some(key) = engine.connections.any() {
             engine.destroy_connection(cx.device, key);
         }
@@ -152,10 +154,7 @@ impl<'s, D: Control> Interface<'s, D> {
 
     pub(crate) fn remove_address(&mut self, cx: &mut Context<'_, '_, D>, ip: IpAddr) {
         let engine = &mut self.engine;
-        let kept = engine.addresses.iter().filter(|cidr| cidr.address() != ip);
-        let mut addresses = heapless::Vec::new();
-        kept.for_each(|&cidr| drop(addresses.push(cidr)));
-        engine.addresses = addresses;
+        engine.addresses.retain(|cidr| cidr.address() != ip);
         let group = |ip| match ip {
             IpAddr::V4(_) => None,
             IpAddr::V6(ip) => Some(solicited_node(ip)),

@@ -44,7 +44,10 @@ impl<'a, 's, D: Control> Link<'a, 's, D> {
     }
 
     #[inline]
-    fn call<R>(&mut self, f: impl FnOnce(&mut Engine<'s, D>, &mut Context<'a, 's, D>) -> R) -> R {
+    pub(super) fn call<R>(
+        &mut self,
+        f: impl FnOnce(&mut Engine<'s, D>, &mut Context<'a, 's, D>) -> R,
+    ) -> R {
         self.interface.engine.call(&mut self.cx, f)
     }
 
@@ -242,6 +245,7 @@ impl<'s, D: Control> Engine<'s, D> {
         segment_size: Option<NonZeroU16>,
         fill: impl FnOnce(&mut [u8]) -> R,
     ) -> R {
+        self.groups.dialect.is_smoltcp = true;
         let mut buffer = self.frame_buffer(length, segment_size.is_some()).ok();
         let frame = (buffer.as_mut()).and_then(|it| it.get_mut(SEND_FRAME..SEND_FRAME + length));
         let result = fill(frame.unwrap_or_default());

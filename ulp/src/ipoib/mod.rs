@@ -23,6 +23,8 @@
 mod carrier;
 mod config;
 mod connected;
+#[cfg(feature = "embassy")]
+mod embassy;
 mod engine;
 mod filter;
 mod gather;
@@ -43,6 +45,8 @@ mod transmit;
 mod wire;
 
 pub use config::{Checksums, ClientId, Config, Error, Mode};
+#[cfg(feature = "embassy")]
+pub use embassy::EmbassyDriver;
 pub use gather::Fragment;
 pub(crate) use interface::Interface;
 pub use link::{Link, SendError};

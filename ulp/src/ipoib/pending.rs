@@ -23,8 +23,10 @@ use crate::tools::{Queue, Slot, Store, Table};
 const PATIENCE: Duration = Duration::from_millis(200);
 /// After that, how many packets may wait for one next hop until the queue has emptied.
 const SHARE: usize = 3;
-/// After this many times [`PATIENCE`], the connections that hold the buffers are closed.
-const STRIKES: u8 = 10;
+/// While a connection may be resending, it is held back this many times as long.
+const STRIKES_TO_SHED: u8 = 5;
+/// After this many, the connections that hold the buffers are closed.
+const STRIKES_TO_CLOSE: u8 = 15;
 
 /// What the IP stack wants room for. A buffer and a slot are kept back for the interface itself.
 #[derive(Clone, Copy)]
@@ -202,6 +204,11 @@ impl<D: Control> Engine<'_, D> {
     }
 
     fn shed(&mut self, cx: &mut Context<'_, '_, D>) {
+        let strikes = self.pending.strikes.saturating_add(1);
+        (self.pending.deadline, self.pending.strikes) = (Some(cx.now + PATIENCE), strikes);
+        if strikes < STRIKES_TO_SHED && self.connections.is_sending() {
+            return;
+        }
         self.pending.shedding = true;
         self.connections.mark_stuck();
         self.resume(cx);
@@ -211,10 +218,10 @@ impl<D: Control> Engine<'_, D> {
         {
             let _ = self.discard(packet, Loss::Congested);
         }
-        self.pending.deadline = Some(cx.now + PATIENCE);
-        self.pending.strikes = self.pending.strikes.saturating_add(1);
-        if self.pending.strikes >= STRIKES {
+        if strikes >= STRIKES_TO_CLOSE {
             self.close_connections(cx, |connection| connection.is_stuck);
         }
+        // Anything that was posted meanwhile has stopped the clock.
+        self.pending.deadline = Some(cx.now + PATIENCE);
     }
 }

@@ -49,19 +49,11 @@ impl<'s, D: Control> phy::Device for Link<'_, 's, D> {
         let mut capabilities = DeviceCapabilities::default();
         capabilities.medium = Medium::Ethernet;
         capabilities.max_transmission_unit = engine.longest_frame(false);
-        let checksum = |sends, receives| match (sends, receives) {
-            (true, true) => Checksum::Both,
-            (true, false) => Checksum::Tx,
-            (false, true) => Checksum::Rx,
-            (false, false) => Checksum::None,
-        };
-        let (send, receive) = (config.send_checksums, config.receive_checksums);
-        let tcp = checksum(send == Checksums::Stack, receive == Checksums::Stack);
-        (capabilities.checksum.ipv4, capabilities.checksum.tcp) = (tcp, tcp);
-        // Only smoltcp sees the whole of a datagram that travels in fragments.
-        capabilities.checksum.udp =
-            checksum(send != Checksums::Bypass, receive != Checksums::Bypass);
-        if config.large_send && send != Checksums::Stack {
+        let choices = [Checksum::None, Checksum::Rx, Checksum::Tx, Checksum::Both];
+        let checksums = &mut capabilities.checksum;
+        (checksums.tcp, checksums.udp) = config.left_to_stack(choices);
+        checksums.ipv4 = checksums.tcp;
+        if config.large_send && config.send_checksums != Checksums::Stack {
             capabilities.segmentation.tcpv4 = NonZeroUsize::new(engine.longest_frame(true));
         }
         capabilities

@@ -5,6 +5,8 @@
 
 mod setup;
 
+use core::mem;
+
 use tavor_ib::verbs::{Control, QpAttributes, QpState, ReceiveQueue, Status};
 use tavor_ib::{Duration, Instant, Qpn};
 
@@ -27,7 +29,8 @@ pub(super) struct Connection<Qp> {
     id: Option<cm::Connection>,
     /// Where it leads, if the interface opened it.
     peer: Option<HardwareAddress>,
-    is_established: bool,
+    /// Whether it can send, or if it was accepted, whether it has carried a packet.
+    is_working: bool,
     /// The longest IP packet that the peer takes.
     mtu: usize,
     in_flight: u16,
@@ -83,7 +86,7 @@ impl<'s, Qp> Connections<'s, Qp> {
         let key = self.opened_to(peer)?;
         let connection = self.table.get_mut(key)?;
         connection.used = now;
-        Some(if !connection.is_established {
+        Some(if !connection.is_working {
             Err(Obstacle::Wait(Need::Answer))
         } else if connection.is_stuck {
             Err(Obstacle::Drop(Loss::Congested))
@@ -99,6 +102,11 @@ impl<'s, Qp> Connections<'s, Qp> {
         if let Some(connection) = self.table.get_mut(key) {
             connection.in_flight = connection.in_flight.saturating_add(1);
         }
+    }
+
+    /// Whether a connection that is not known to be stuck has unfinished sends.
+    pub(super) fn is_sending(&self) -> bool {
+        (self.table.iter()).any(|(_, it)| it.in_flight > 0 && !it.is_stuck)
     }
 
     /// Stops feeding every connection with unfinished sends, until one of them finishes.
@@ -145,7 +153,7 @@ impl<D: Control> Engine<'_, D> {
         if status != Status::Success {
             self.close_connection(cx, key);
         } else if let Some(id) = connection.id {
-            if !connection.is_established {
+            if connection.peer.is_none() && !mem::replace(&mut connection.is_working, true) {
                 cx.data_arrived(id);
             }
             if shared.is_none() {

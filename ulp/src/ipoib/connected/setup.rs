@@ -92,8 +92,8 @@ impl<D: Control> Engine<'_, D> {
         }
     }
 
-    /// A request may evict any connection, since Linux has no other way to reach the interface.
-    /// A packet, which can go as a datagram, evicts only one that was opened here and is idle.
+    /// A request may evict any connection that has had its turn, since Linux has no other way to
+    /// reach the interface. A packet can go as a datagram, and evicts only where nothing is lost.
     fn make_room_for_connection(&mut self, cx: &mut Context<'_, '_, D>, to_accept: bool) -> Room {
         let table = &self.connections.table;
         if !table.is_full() {
@@ -103,8 +103,12 @@ impl<D: Control> Engine<'_, D> {
             return Room::Soon;
         }
         let victim = lowest(table, |_, it| {
-            let lossless = it.peer.is_some() && it.is_established && it.in_flight == 0;
-            let allowed = to_accept || lossless && it.used + A_MOMENT <= cx.now;
+            let lossless = it.peer.is_some() && it.is_working && it.in_flight == 0;
+            let is_idle = it.used + A_MOMENT <= cx.now;
+            let allowed = match to_accept {
+                true => it.is_working || is_idle,
+                false => lossless && is_idle,
+            };
             allowed.then_some((!lossless, it.used))
         });
         victim.map_or(Room::None, |victim| {
@@ -165,7 +169,7 @@ impl<D: Control> Engine<'_, D> {
             qpn,
             id,
             peer,
-            is_established: false,
+            is_working: false,
             mtu,
             in_flight: 0,
             is_stuck: false,
@@ -268,7 +272,7 @@ impl<D: Control> Engine<'_, D> {
             }
             EventKind::Replied => Cause::Rejected(RejectReason::CONSUMER),
             EventKind::Established => {
-                connection.is_established = true;
+                connection.is_working |= connection.peer.is_some();
                 return Some(());
             }
             EventKind::Closed(cause) => cause,
@@ -280,7 +284,7 @@ impl<D: Control> Engine<'_, D> {
             connection.qpn,
             cause
         );
-        let unopened = connection.peer.filter(|_| !connection.is_established);
+        let unopened = connection.peer.filter(|_| !connection.is_working);
         self.close_connection(cx, key);
         let peer = unopened?;
         let (_, route) = self.routes.get(peer.gid())?;

@@ -15,12 +15,26 @@ const MLD_V2_REPORT: u8 = 143;
 
 const MODE_IS_INCLUDE: u8 = 1;
 const CHANGE_TO_INCLUDE: u8 = 3;
+const CHANGE_TO_EXCLUDE: u8 = 4;
 const ALLOW_SOURCES: u8 = 5;
+
+/// How an IP stack words its MLDv2 changes.
+///
+/// smoltcp, up to 0.14 at least, joins by including no sources and leaves by excluding none, which
+/// is the reverse of RFC 3810. Under embassy-net its version is unknown, but its first change can
+/// only be a join.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Dialect {
+    pub(crate) is_smoltcp: bool,
+    /// The kind of record that its first change was.
+    joins_by: Option<u8>,
+}
 
 /// Tells `report` of each group that a packet names, and whether its sender listens to it.
 pub(crate) fn watch(
     packet: &[u8],
     layout: &Layout,
+    dialect: &mut Dialect,
     report: &mut dyn FnMut(IpAddr, bool),
 ) -> Option<()> {
     let ipv4 = layout.source.is_ipv4();
@@ -46,6 +60,9 @@ pub(crate) fn watch(
                 let [kind, extra] = read::<[u8; 2]>(message, at)?;
                 let sources = usize::from(read_u16(message, at + 2)?);
                 match kind {
+                    CHANGE_TO_INCLUDE | CHANGE_TO_EXCLUDE if dialect.is_smoltcp && !ipv4 => {
+                        tell(at + 4, kind == *dialect.joins_by.get_or_insert(kind))?;
+                    }
                     MODE_IS_INCLUDE | CHANGE_TO_INCLUDE => tell(at + 4, sources > 0)?,
                     2..=ALLOW_SOURCES => tell(at + 4, true)?,
                     // Blocking some sources says nothing of the others.
