@@ -31,7 +31,7 @@ const KEPT_EVENTS: usize = 16;
 /// 2. take the news and make calls through [`context`](Self::context);
 /// 3. sleep until an interrupt or [`poll_at`](Self::poll_at).
 pub struct Management<'s, D: Control> {
-    pub(crate) requests: Engine<'s, ()>,
+    pub(crate) requests: Engine<'s, mad::Answered>,
     #[cfg(feature = "sa")]
     pub(crate) queries: Engine<'s, crate::sa::Query>,
     #[cfg(feature = "cm")]

@@ -5,6 +5,7 @@ use core::marker::PhantomData;
 
 use tavor_ib::verbs::Control;
 
+use crate::mad::Answered;
 use crate::mad::engine::Exchange;
 use crate::tools::{Heap, Slot, Store};
 
@@ -38,7 +39,7 @@ impl Default for Sizes {
 
 /// Room for the tables, borrowed from a [`Memory`] or owned on a [`Heap`].
 pub struct Storage<'s, D: Control> {
-    pub(crate) requests: Store<'s, Slot<Exchange<()>>>,
+    pub(crate) requests: Store<'s, Slot<Exchange<Answered>>>,
     #[cfg(feature = "sa")]
     pub(crate) queries: Store<'s, Slot<Exchange<crate::sa::Query>>>,
     #[cfg(feature = "cm")]
@@ -78,7 +79,7 @@ pub struct Memory<
     const REQUESTS: usize = 2,
     const INTERFACES: usize = 1,
 > {
-    requests: [Slot<Exchange<()>>; REQUESTS],
+    requests: [Slot<Exchange<Answered>>; REQUESTS],
     #[cfg(feature = "sa")]
     queries: [Slot<Exchange<crate::sa::Query>>; QUERIES],
     #[cfg(feature = "cm")]

@@ -140,9 +140,8 @@ impl<D: Control> Context<'_, '_, D> {
         record.state = State::Timewait;
         let packets = record.terms.ack_timeout.min(Timeout::new(24)).duration();
         // A reject may be lost, and the repeat that follows must not pass for something new.
-        let repeats = state
-            .undecided()
-            .map(|_| record.peer_timeout.saturating_mul(2));
+        let repeats = state.undecided().is_some() || state == State::ReplySent;
+        let repeats = repeats.then(|| record.repeat_time());
         let deadline = self.now + packets.max(repeats.unwrap_or_default());
         self.management.cm.connections.wait_until(key, deadline);
         self.report_closed(key, cause)

@@ -183,7 +183,13 @@ impl<D: Control> Context<'_, '_, D> {
             State::Timewait | State::Idle => sent == Reject::ID,
             _ => false,
         };
-        answers.then(|| self.management.cm.connections.send_once(self.device, key))
+        let quiet = self.now + self.record(key)?.repeat_time();
+        let connections = &mut self.management.cm.connections;
+        if state == State::Timewait {
+            let deadline = connections.table.deadline(key).max(Some(quiet));
+            connections.table.set_deadline(key, deadline);
+        }
+        answers.then(|| connections.send_once(self.device, key))
     }
 
     /// Asks the peer to wait for the client's decision.

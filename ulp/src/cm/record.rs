@@ -145,6 +145,11 @@ impl<Qp: Copy> Record<Qp> {
         Ids::new(self.local_id, self.remote_id)
     }
 
+    /// How long it takes to be sure that the peer is no longer repeating a message.
+    pub(super) const fn repeat_time(&self) -> Duration {
+        self.peer_timeout.saturating_mul(3)
+    }
+
     pub(super) fn private_data(&self) -> &[u8] {
         let data = self.private_data.get(..self.private_length.into());
         data.unwrap_or_default()

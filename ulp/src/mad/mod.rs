@@ -5,6 +5,7 @@
 pub(crate) mod engine;
 mod requests;
 
+pub(crate) use requests::Answered;
 pub use requests::{Patience, Request, Response};
 
 use tavor_ib::mad::{Header, Mad, Method, Status};

@@ -25,6 +25,9 @@ impl Patience {
     };
 }
 
+/// Whether a request's datagram has been replaced by its response.
+pub(crate) struct Answered(bool);
+
 /// A request whose response has not been taken.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
@@ -56,7 +59,7 @@ impl<D: Control> Context<'_, '_, D> {
         mad.header.transaction.set(self.new_transaction());
         let requests = &mut self.management.requests;
         requests.reserve(self.device)?;
-        let key = requests.open(self.client, token, ())?;
+        let key = requests.open(self.client, token, Answered(false))?;
         requests.ask(key, to, &mad, patience);
         self.request_poll();
         Ok(Request(key))
@@ -77,14 +80,15 @@ impl<D: Control> Context<'_, '_, D> {
         let exchange = requests.table.remove(key)?;
         Some(Response {
             token: exchange.token,
-            mad: Some(exchange.mad).filter(|mad| mad.header.method.is_response()),
+            mad: exchange.state.0.then_some(exchange.mad),
         })
     }
 
     pub(crate) fn receive_response(&mut self, from: &MadAddress, mad: &Mad) -> Option<()> {
         let requests = &mut self.management.requests;
         let key = requests.match_response(from, mad)?;
-        requests.table.get_mut(key)?.mad = *mad;
+        let exchange = requests.table.get_mut(key)?;
+        (exchange.mad, exchange.state) = (*mad, Answered(true));
         requests.notify(key);
         Some(())
     }
