@@ -10,7 +10,7 @@ use tavor_ib::mad::Mad;
 use tavor_ib::verbs::{Control, Event, MadAddress};
 
 use crate::context::Client;
-use crate::mad::engine::Engine;
+use crate::mad::Exchanges;
 use crate::ports::Ports;
 use crate::tools::WakerSlot;
 use crate::{Context, Storage, mad};
@@ -31,9 +31,9 @@ const KEPT_EVENTS: usize = 16;
 /// 2. take the news and make calls through [`context`](Self::context);
 /// 3. sleep until an interrupt or [`poll_at`](Self::poll_at).
 pub struct Management<'s, D: Control> {
-    pub(crate) requests: Engine<'s, mad::Answered>,
+    pub(crate) requests: Exchanges<'s, mad::Answered>,
     #[cfg(feature = "sa")]
-    pub(crate) queries: Engine<'s, crate::sa::Query>,
+    pub(crate) queries: Exchanges<'s, crate::sa::Query>,
     #[cfg(feature = "cm")]
     pub(crate) cm: crate::cm::Manager<'s, D::Qp>,
     pub(crate) ports: Ports,
@@ -56,9 +56,9 @@ impl<'s, D: Control> Management<'s, D> {
     pub fn new(device: &D, storage: Storage<'s, D>, seed: u64) -> Self {
         let seed = seed ^ device.limits().node_guid.0.rotate_left(32);
         Self {
-            requests: Engine::new(storage.requests),
+            requests: Exchanges::new(storage.requests),
             #[cfg(feature = "sa")]
-            queries: Engine::new(storage.queries),
+            queries: Exchanges::new(storage.queries),
             #[cfg(feature = "cm")]
             cm: crate::cm::Manager::new(storage.connections, storage.listeners, seed),
             ports: Ports::default(),

@@ -5,9 +5,10 @@ use core::marker::PhantomData;
 
 use tavor_ib::verbs::Control;
 
-use crate::mad::Answered;
-use crate::mad::engine::Exchange;
-use crate::tools::{Heap, Slot, Store};
+use crate::mad::{Answered, Arrays, Room};
+use crate::tools::Heap;
+#[cfg(feature = "cm")]
+use crate::tools::{Slot, Store};
 
 /// How much [`Storage`] holds. A count for a feature that is off costs nothing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -39,11 +40,11 @@ impl Default for Sizes {
 
 /// Room for the tables, borrowed from a [`Memory`] or owned on a [`Heap`].
 pub struct Storage<'s, D: Control> {
-    pub(crate) requests: Store<'s, Slot<Exchange<Answered>>>,
+    pub(crate) requests: Room<'s, Answered>,
     #[cfg(feature = "sa")]
-    pub(crate) queries: Store<'s, Slot<Exchange<crate::sa::Query>>>,
+    pub(crate) queries: Room<'s, crate::sa::Query>,
     #[cfg(feature = "cm")]
-    pub(crate) connections: Store<'s, Slot<Exchange<crate::cm::Record<D::Qp>>>>,
+    pub(crate) connections: Room<'s, crate::cm::Record<D::Qp>>,
     #[cfg(feature = "cm")]
     pub(crate) listeners: Store<'s, Slot<crate::cm::Offer>>,
     #[cfg(feature = "ipoib")]
@@ -55,11 +56,11 @@ impl<D: Control> Storage<'_, D> {
     /// Room on the heap `H`, which is freed with whatever it is given to.
     pub fn allocate<H: Heap>(sizes: Sizes) -> Self {
         Self {
-            requests: H::slots(sizes.requests),
+            requests: Room::allocate::<H>(sizes.requests),
             #[cfg(feature = "sa")]
-            queries: H::slots(sizes.queries),
+            queries: Room::allocate::<H>(sizes.queries),
             #[cfg(feature = "cm")]
-            connections: H::slots(sizes.connections),
+            connections: Room::allocate::<H>(sizes.connections),
             #[cfg(feature = "cm")]
             listeners: H::slots(sizes.listeners),
             #[cfg(feature = "ipoib")]
@@ -79,11 +80,11 @@ pub struct Memory<
     const REQUESTS: usize = 2,
     const INTERFACES: usize = 1,
 > {
-    requests: [Slot<Exchange<Answered>>; REQUESTS],
+    requests: Arrays<Answered, REQUESTS>,
     #[cfg(feature = "sa")]
-    queries: [Slot<Exchange<crate::sa::Query>>; QUERIES],
+    queries: Arrays<crate::sa::Query, QUERIES>,
     #[cfg(feature = "cm")]
-    connections: [Slot<Exchange<crate::cm::Record<D::Qp>>>; CONNECTIONS],
+    connections: Arrays<crate::cm::Record<D::Qp>, CONNECTIONS>,
     #[cfg(feature = "cm")]
     listeners: [Slot<crate::cm::Offer>; LISTENERS],
     #[cfg(feature = "ipoib")]
@@ -98,11 +99,11 @@ impl<'s, D: Control, const C: usize, const L: usize, const Q: usize, const R: us
     #[expect(clippy::new_without_default, reason = "it is too big for a stack")]
     pub const fn new() -> Self {
         Self {
-            requests: [Slot::EMPTY; R],
+            requests: Arrays::EMPTY,
             #[cfg(feature = "sa")]
-            queries: [Slot::EMPTY; Q],
+            queries: Arrays::EMPTY,
             #[cfg(feature = "cm")]
-            connections: [Slot::EMPTY; C],
+            connections: Arrays::EMPTY,
             #[cfg(feature = "cm")]
             listeners: [Slot::EMPTY; L],
             #[cfg(feature = "ipoib")]
@@ -114,11 +115,11 @@ impl<'s, D: Control, const C: usize, const L: usize, const Q: usize, const R: us
     /// Lends it.
     pub fn storage(&'s mut self) -> Storage<'s, D> {
         Storage {
-            requests: Store::Borrowed(&mut self.requests),
+            requests: self.requests.lend(),
             #[cfg(feature = "sa")]
-            queries: Store::Borrowed(&mut self.queries),
+            queries: self.queries.lend(),
             #[cfg(feature = "cm")]
-            connections: Store::Borrowed(&mut self.connections),
+            connections: self.connections.lend(),
             #[cfg(feature = "cm")]
             listeners: Store::Borrowed(&mut self.listeners),
             #[cfg(feature = "ipoib")]

@@ -91,7 +91,7 @@ impl<D: Control> Context<'_, '_, D> {
         let connections = &mut self.management.cm.connections;
         let key = connections.open(self.client, token, record)?;
         connections.table.index(BY_LOCAL_QPN, key, &endpoint.qpn);
-        if let Some(exchange) = self.exchange(key) {
+        if let Some((exchange, _)) = self.exchange(key) {
             exchange.to = MadAddress::new(path.address_vector(), pkey_index);
             exchange.mad.write(&request);
         }
@@ -103,11 +103,10 @@ impl<D: Control> Context<'_, '_, D> {
     /// Sends the stored request under a new ID and transaction.
     pub(super) fn send_request(&mut self, key: Key) -> Option<()> {
         let (id, transaction) = (self.management.cm.new_id(key), self.new_transaction());
-        let exchange = self.exchange(key)?;
+        let (exchange, record) = self.exchange(key)?;
         let mut request: Request = exchange.mad.read();
         request.id.set(id);
         exchange.mad = cm::message(transaction, &request);
-        let record = &mut exchange.state;
         (record.local_id, record.remote_id) = (id, CommunicationId(0));
         (record.state, record.transaction) = (State::RequestSent, transaction);
         record.extended = false;
@@ -176,13 +175,13 @@ impl<D: Control> Context<'_, '_, D> {
         if let Err(error) = ready.and_then(|()| self.modify(key, QpState::ReadyToSend)) {
             return self.abort(key, Cause::Device(error));
         }
-        let exchange = self.exchange(key)?;
+        let (exchange, record) = self.exchange(key)?;
         let ready = ReadyToUse {
-            ids: exchange.state.ids(),
+            ids: record.ids(),
             ..ReadyToUse::default()
         };
         exchange.mad.write(&ready);
-        exchange.state.state = State::Established;
+        record.state = State::Established;
         self.management.cm.connections.send_once(self.device, key);
         self.tell(key, News::ESTABLISHED)
     }

@@ -10,7 +10,8 @@ use crate::{Context, Error};
 impl<D: Control> Context<'_, '_, D> {
     fn state_of(&mut self, connection: Connection) -> Result<&mut State, Error> {
         let connections = &mut self.management.cm.connections;
-        Ok(&mut connections.owned(self.client, connection.0)?.state.state)
+        connections.check_owner(self.client, connection.0)?;
+        Ok(&mut self.record(connection.0).ok_or(Error::Stale)?.state)
     }
 
     /// Accepts the peer's reply. The next poll readies the queue pair and establishes.
@@ -80,9 +81,9 @@ impl<D: Control> Context<'_, '_, D> {
 
     /// What is known of a connection's other end.
     pub fn peer(&self, connection: Connection) -> Option<Peer<'_>> {
-        let exchange = self.management.cm.connections.table.get(connection.0)?;
-        let record = &exchange.state;
-        (exchange.client == self.client).then(|| Peer {
+        let connections = &self.management.cm.connections;
+        connections.check_owner(self.client, connection.0).ok()?;
+        connections.state(connection.0).map(|record| Peer {
             service: record.service,
             path: record.path,
             guid: record.remote_guid,
@@ -98,8 +99,7 @@ impl<D: Control> Context<'_, '_, D> {
     pub fn next_connection_event(&mut self) -> Option<Event> {
         let connections = &mut self.management.cm.connections;
         let key = connections.next_news(self.client)?;
-        let exchange = connections.table.get_mut(key)?;
-        let record = &mut exchange.state;
+        let (exchange, record) = connections.get_mut(key)?;
         let event = Event {
             connection: Connection(key),
             token: exchange.token,

@@ -46,8 +46,7 @@ impl<D: Control> Context<'_, '_, D> {
         cause: Cause,
     ) -> Option<()> {
         let guid = self.device.limits().node_guid;
-        let exchange = self.exchange(key)?;
-        let record = &exchange.state;
+        let (exchange, record) = self.exchange(key)?;
         let subject = record.state.undecided().unwrap_or(Subject::OTHER);
         let mut reject = rejection(record.ids(), subject, reason);
         reject.private_data = *private_data;
@@ -64,8 +63,7 @@ impl<D: Control> Context<'_, '_, D> {
     fn send_disconnect(&mut self, key: Key, cause: Cause) -> Option<()> {
         self.retire(key);
         let transaction = self.new_transaction();
-        let exchange = self.exchange(key)?;
-        let record = &mut exchange.state;
+        let (exchange, record) = self.exchange(key)?;
         let request = DisconnectRequest {
             ids: record.ids(),
             remote_qpn: record.remote_qpn.into(),
@@ -174,9 +172,11 @@ impl<D: Control> Context<'_, '_, D> {
 
     /// Takes a connection from its client, and lets it end by itself.
     pub(super) fn let_go(&mut self, key: Key) -> Option<()> {
-        let exchange = self.exchange(key).filter(|e| e.client != Client::NOBODY)?;
-        exchange.state.qp = None;
-        let is_idle = exchange.state.state == State::Idle;
+        let (_, record) = self
+            .exchange(key)
+            .filter(|(e, _)| e.client != Client::NOBODY)?;
+        record.qp = None;
+        let is_idle = record.state == State::Idle;
         let connections = &mut self.management.cm.connections;
         if is_idle {
             connections.close(key);

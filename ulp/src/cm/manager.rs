@@ -14,8 +14,7 @@ use super::record::{News, Record, State, answer_time};
 use super::{Cause, RejectReason};
 use crate::Context;
 use crate::context::Client;
-use crate::mad::answer;
-use crate::mad::engine::{Engine, Exchange};
+use crate::mad::{Exchange, Exchanges, Room, answer};
 use crate::tools::{Index, Key, Slot, Store, Table};
 
 /// Finds a connection by its own queue pair, while that is the manager's.
@@ -29,7 +28,7 @@ pub(super) const BY_REMOTE_QPN: Index = Index::Third;
 const SERVICE_TIMEOUT: Timeout = Timeout::new(22);
 
 pub(crate) struct Manager<'s, Qp> {
-    pub(crate) connections: Engine<'s, Record<Qp>>,
+    pub(crate) connections: Exchanges<'s, Record<Qp>>,
     pub(super) listeners: Table<'s, Offer>,
     /// An ID is a serial number above the connection's position in the table, all under this mask.
     mask: u32,
@@ -41,12 +40,12 @@ pub(crate) struct Manager<'s, Qp> {
 
 impl<'s, Qp: Copy> Manager<'s, Qp> {
     pub(crate) fn new(
-        connections: Store<'s, Slot<Exchange<Record<Qp>>>>,
+        connections: Room<'s, Record<Qp>>,
         listeners: Store<'s, Slot<Offer>>,
         seed: u64,
     ) -> Self {
         Self {
-            connections: Engine::new(connections),
+            connections: Exchanges::new(connections),
             listeners: Table::new(listeners),
             mask: fastrand::Rng::with_seed(!seed).u32(..),
             serial: 0,
@@ -75,32 +74,32 @@ impl<'s, Qp: Copy> Manager<'s, Qp> {
     pub(super) fn by_ids(&self, ids: Ids) -> Option<Key> {
         let (table, own) = (&self.connections.table, ids.remote.get());
         let key = table.key_at(usize::from((own.0 ^ self.mask) as u16))?;
-        let record = &table.get(key)?.state;
+        let record = self.connections.state(key)?;
         let named = record.remote_id == ids.local.get() || record.state == State::RequestSent;
         (record.local_id == own && named).then_some(key)
     }
 
     pub(super) fn by_request(&self, guid: Guid, id: CommunicationId) -> Option<Key> {
-        self.connections.table.find(BY_REQUEST, &(guid, id), |e| {
-            (e.state.remote_guid, e.state.remote_id) == (guid, id)
+        self.connections.find(BY_REQUEST, &(guid, id), |record| {
+            (record.remote_guid, record.remote_id) == (guid, id)
         })
     }
 
     pub(super) fn by_remote_qpn(&self, guid: Guid, qpn: Qpn) -> Option<Key> {
-        let table = &self.connections.table;
-        table.find(BY_REMOTE_QPN, &(guid, qpn), |e| {
-            (e.state.remote_guid, e.state.remote_qpn) == (guid, qpn)
-        })
+        self.connections
+            .find(BY_REMOTE_QPN, &(guid, qpn), |record| {
+                (record.remote_guid, record.remote_qpn) == (guid, qpn)
+            })
     }
 }
 
 impl<D: Control> Context<'_, '_, D> {
-    pub(super) fn exchange(&mut self, key: Key) -> Option<&mut Exchange<Record<D::Qp>>> {
-        self.management.cm.connections.table.get_mut(key)
+    pub(super) fn exchange(&mut self, key: Key) -> Option<(&mut Exchange, &mut Record<D::Qp>)> {
+        self.management.cm.connections.get_mut(key)
     }
 
     pub(super) fn record(&mut self, key: Key) -> Option<&mut Record<D::Qp>> {
-        Some(&mut self.exchange(key)?.state)
+        Some(self.exchange(key)?.1)
     }
 
     /// Gives the client news, if there still is a client.
@@ -112,8 +111,8 @@ impl<D: Control> Context<'_, '_, D> {
 
     pub(super) fn modify(&mut self, key: Key, to: QpState) -> Result<(), verbs::Error> {
         self.management.budget = self.management.budget.saturating_sub(1);
-        let exchange = self.management.cm.connections.table.get(key);
-        exchange.map_or(Ok(()), |exchange| exchange.state.modify(self.device, to))
+        let record = self.management.cm.connections.state(key);
+        record.map_or(Ok(()), |record| record.modify(self.device, to))
     }
 
     pub(crate) fn receive_message(&mut self, from: &MadAddress, mad: &Mad) -> Option<()> {
@@ -172,8 +171,9 @@ impl<D: Control> Context<'_, '_, D> {
 
     /// The peer has repeated its request or reply, so our answer is late or was lost.
     pub(super) fn receive_repeat(&mut self, key: Key, subject: Subject) -> Option<()> {
-        let exchange = self.exchange(key)?;
-        let (state, sent) = (exchange.state.state, exchange.mad.header.attribute.get());
+        let (exchange, record) = self.exchange(key)?;
+        let (state, sent) = (record.state, exchange.mad.header.attribute.get());
+        let repeat_time = record.repeat_time();
         if state.undecided() == Some(subject) {
             return self.send_receipt(key);
         }
@@ -183,7 +183,7 @@ impl<D: Control> Context<'_, '_, D> {
             State::Timewait | State::Idle => sent == Reject::ID,
             _ => false,
         };
-        let quiet = self.now + self.record(key)?.repeat_time();
+        let quiet = self.now + repeat_time;
         let connections = &mut self.management.cm.connections;
         if state == State::Timewait {
             let deadline = connections.table.deadline(key).max(Some(quiet));
@@ -194,16 +194,14 @@ impl<D: Control> Context<'_, '_, D> {
 
     /// Asks the peer to wait for the client's decision.
     pub(super) fn send_receipt(&mut self, key: Key) -> Option<()> {
-        let Exchange {
-            to, state: record, ..
-        } = self.exchange(key)?;
+        let (exchange, record) = self.exchange(key)?;
         let receipt = Receipt {
             ids: record.ids(),
             subject: record.state.undecided()?,
             service_timeout: TimeoutField::new().with_timeout(SERVICE_TIMEOUT),
             ..Receipt::default()
         };
-        let (to, mad) = (*to, cm::message(record.transaction, &receipt));
+        let (to, mad) = (exchange.to, cm::message(record.transaction, &receipt));
         record.peer_timeout = answer_time(&record.path, SERVICE_TIMEOUT);
         if let State::RequestReceived | State::ReplyReceived = record.state {
             self.await_decision(key);
@@ -261,8 +259,8 @@ impl<D: Control> Context<'_, '_, D> {
     }
 
     fn expire(&mut self, key: Key) -> Option<()> {
-        let exchange = self.exchange(key)?;
-        match exchange.state.state {
+        let (exchange, record) = self.exchange(key)?;
+        match record.state {
             State::Retrying => self.send_request(key),
             State::Accepting => self.send_reply(key),
             State::Confirming => self.send_confirmation(key),
@@ -274,7 +272,7 @@ impl<D: Control> Context<'_, '_, D> {
             }
             State::DisconnectSent => self.finish(key, Cause::Disconnected),
             State::Timewait if exchange.client != Client::NOBODY => {
-                exchange.state.state = State::Idle;
+                record.state = State::Idle;
                 self.tell(key, News::TIMEWAIT_OVER)
             }
             State::Timewait => {
@@ -287,8 +285,8 @@ impl<D: Control> Context<'_, '_, D> {
 
     /// Ends a connection whose port no longer has its address or partition.
     fn check_path(&mut self, key: Key) -> Option<()> {
-        let exchange = self.exchange(key).filter(|e| !e.state.state.is_ending())?;
-        let (path, index) = (exchange.state.path, exchange.to.pkey_index);
+        let (exchange, record) = self.exchange(key).filter(|(_, r)| !r.state.is_ending())?;
+        let (path, index) = (record.path, exchange.to.pkey_index);
         if self.management.cm.device_failed {
             return self.finish(key, Cause::Device(verbs::Error::Device));
         }
@@ -299,7 +297,7 @@ impl<D: Control> Context<'_, '_, D> {
             let Ok((index, _)) = self.find_pkey(path.port, path.pkey) else {
                 return self.finish(key, Cause::PathLost);
             };
-            self.exchange(key)?.to.pkey_index = index;
+            self.exchange(key)?.0.to.pkey_index = index;
         } else if port.lid == Lid::UNASSIGNED || path.starts_at(&port) {
             return None;
         }
@@ -320,11 +318,12 @@ impl<D: Control> Context<'_, '_, D> {
             }
             _ => return false,
         };
-        let table = &self.management.cm.connections.table;
-        let Some(key) = table.find(BY_LOCAL_QPN, &qpn, |e| e.state.local_qpn == qpn) else {
+        let connections = &self.management.cm.connections;
+        let Some(key) = connections.find(BY_LOCAL_QPN, &qpn, |record| record.local_qpn == qpn)
+        else {
             return false;
         };
-        let is_users = table.get(key).is_some_and(|e| e.client == Client::USER);
+        let is_users = connections.check_owner(Client::USER, key).is_ok();
         if failed {
             self.abort(key, Cause::QpFailed);
         } else {

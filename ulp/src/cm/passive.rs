@@ -182,7 +182,7 @@ impl<D: Control> Context<'_, '_, D> {
         if let Some(offer) = manager.listeners.get_mut(listener) {
             offer.undecided = offer.undecided.saturating_add(1);
         }
-        if let Some(exchange) = self.exchange(key) {
+        if let Some((exchange, _)) = self.exchange(key) {
             exchange.to = MadAddress {
                 pkey_index,
                 ..*from
@@ -241,8 +241,8 @@ impl<D: Control> Context<'_, '_, D> {
         let (key, options) = (connection.0, &endpoint.options);
         let (limits, psn) = (self.device.limits(), Psn::new(self.random()));
         let connections = &mut self.management.cm.connections;
-        let exchange = connections.owned(self.client, key)?;
-        let record = &mut exchange.state;
+        connections.check_owner(self.client, key)?;
+        let (exchange, record) = connections.get_mut(key).ok_or(Error::Stale)?;
         if record.state != State::RequestReceived {
             return Err(Error::WrongState);
         }

@@ -20,12 +20,11 @@ const HOLD: Duration = Duration::from_millis(5);
 const CONGESTION: Duration = Duration::from_micros(100);
 
 /// Something that a client is doing, with the latest datagram that it sent.
-pub(crate) struct Exchange<T> {
+pub(crate) struct Exchange {
     pub(crate) client: Client,
     pub(crate) token: Token,
     pub(crate) to: MadAddress,
     pub(crate) mad: Mad,
-    pub(crate) state: T,
     timeout: Duration,
     /// Transmissions to come that will wait for an answer.
     tries: u16,
@@ -33,8 +32,8 @@ pub(crate) struct Exchange<T> {
 }
 
 /// Exchanges of one kind.
-pub(crate) struct Engine<'s, T> {
-    pub(crate) table: Table<'s, Exchange<T>>,
+pub(crate) struct Engine<'s> {
+    pub(crate) table: Table<'s, Exchange>,
     /// For each client, its exchanges with news. Those of [`Client::NOBODY`] are the abandoned.
     news: [Queue<0>; Client::COUNT],
     unsent: Queue<1>,
@@ -42,8 +41,8 @@ pub(crate) struct Engine<'s, T> {
     congested_until: Instant,
 }
 
-impl<'s, T> Engine<'s, T> {
-    pub(crate) fn new(slots: Store<'s, Slot<Exchange<T>>>) -> Self {
+impl<'s> Engine<'s> {
+    pub(super) fn new(slots: Store<'s, Slot<Exchange>>) -> Self {
         Self {
             table: Table::new(slots),
             news: [Queue::new(); Client::COUNT],
@@ -64,14 +63,13 @@ impl<'s, T> Engine<'s, T> {
         self.table.next_key().ok_or(Error::Full)
     }
 
-    pub(crate) fn open(&mut self, client: Client, token: Token, state: T) -> Result<Key, Error> {
+    pub(super) fn insert(&mut self, client: Client, token: Token) -> Result<Key, Error> {
         let nowhere = AddressVector::new(PortNumber(0), Lid::UNASSIGNED);
         let exchange = Exchange {
             client,
             token,
             to: MadAddress::new(nowhere, PKeyIndex::new(0)),
             mad: Mad::default(),
-            state,
             timeout: Duration::ZERO,
             tries: 0,
             sent_at: Instant::ZERO,
@@ -85,10 +83,10 @@ impl<'s, T> Engine<'s, T> {
         self.table.remove(key);
     }
 
-    /// The exchange, if it is `client`'s.
-    pub(crate) fn owned(&mut self, client: Client, key: Key) -> Result<&mut Exchange<T>, Error> {
-        let exchange = self.table.get_mut(key);
-        exchange.filter(|e| e.client == client).ok_or(Error::Stale)
+    /// Refuses an exchange that has ended or is not `client`'s.
+    pub(crate) fn check_owner(&self, client: Client, key: Key) -> Result<(), Error> {
+        let owner = self.table.get(key).map(|exchange| exchange.client);
+        (owner == Some(client)).then_some(()).ok_or(Error::Stale)
     }
 
     /// Lets an exchange finish with no client, for as long as its slot is not needed.

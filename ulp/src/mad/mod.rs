@@ -2,9 +2,13 @@
 //!
 //! The subnet administrator's client and the connection manager run on the same engine.
 
-pub(crate) mod engine;
+mod engine;
+mod exchanges;
 mod requests;
 
+#[cfg(feature = "cm")]
+pub(crate) use engine::Exchange;
+pub(crate) use exchanges::{Arrays, Exchanges, Room};
 pub(crate) use requests::Answered;
 pub use requests::{Patience, Request, Response};
 

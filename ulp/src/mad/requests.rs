@@ -68,7 +68,7 @@ impl<D: Control> Context<'_, '_, D> {
     /// Abandons a request. Its response is never given.
     pub fn cancel_request(&mut self, request: Request) {
         let requests = &mut self.management.requests;
-        if requests.owned(self.client, request.0).is_ok() {
+        if requests.check_owner(self.client, request.0).is_ok() {
             requests.close(request.0);
         }
     }
@@ -77,18 +77,20 @@ impl<D: Control> Context<'_, '_, D> {
     pub fn next_response(&mut self) -> Option<Response> {
         let requests = &mut self.management.requests;
         let key = requests.next_news(self.client)?;
-        let exchange = requests.table.remove(key)?;
-        Some(Response {
+        let (exchange, answered) = requests.get_mut(key)?;
+        let response = Response {
             token: exchange.token,
-            mad: exchange.state.0.then_some(exchange.mad),
-        })
+            mad: answered.0.then_some(exchange.mad),
+        };
+        requests.close(key);
+        Some(response)
     }
 
     pub(crate) fn receive_response(&mut self, from: &MadAddress, mad: &Mad) -> Option<()> {
         let requests = &mut self.management.requests;
         let key = requests.match_response(from, mad)?;
-        let exchange = requests.table.get_mut(key)?;
-        (exchange.mad, exchange.state) = (*mad, Answered(true));
+        let (exchange, answered) = requests.get_mut(key)?;
+        (exchange.mad, *answered) = (*mad, Answered(true));
         requests.notify(key);
         Some(())
     }

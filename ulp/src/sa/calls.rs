@@ -23,7 +23,7 @@ impl<D: Control> Context<'_, '_, D> {
     /// Abandons a lookup. Its answer is never given.
     pub fn cancel_lookup(&mut self, lookup: Lookup) {
         let queries = &mut self.management.queries;
-        if queries.owned(self.client, lookup.0).is_ok() {
+        if queries.check_owner(self.client, lookup.0).is_ok() {
             queries.close(lookup.0);
         }
     }
@@ -53,7 +53,7 @@ impl<D: Control> Context<'_, '_, D> {
     /// another membership needs it.
     pub fn leave(&mut self, membership: Membership) {
         let queries = &mut self.management.queries;
-        if queries.owned(self.client, membership.0).is_ok() {
+        if queries.check_owner(self.client, membership.0).is_ok() {
             self.begin_leave(membership.0);
             self.request_poll();
         }
@@ -65,9 +65,9 @@ impl<D: Control> Context<'_, '_, D> {
     pub fn next_answer(&mut self) -> Option<Answer> {
         let queries = &mut self.management.queries;
         let key = queries.next_news(self.client)?;
-        let exchange = queries.table.get_mut(key)?;
-        let (token, outcome) = (exchange.token, exchange.state.outcome.take()?);
-        if let Purpose::Path(_) = exchange.state.purpose {
+        let (exchange, query) = queries.get_mut(key)?;
+        let (token, outcome) = (exchange.token, query.outcome.take()?);
+        if let Purpose::Path(_) = query.purpose {
             queries.close(key);
         }
         Some(Answer { token, outcome })

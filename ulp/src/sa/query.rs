@@ -63,7 +63,7 @@ fn is_same(one: &Join, other: &Join) -> bool {
 
 impl<D: Control> Context<'_, '_, D> {
     fn query(&mut self, key: Key) -> Option<&mut Query> {
-        Some(&mut self.management.queries.table.get_mut(key)?.state)
+        Some(self.management.queries.get_mut(key)?.1)
     }
 
     fn active_port(&mut self, port: PortNumber) -> Result<PortAttributes, Failure> {
@@ -96,9 +96,11 @@ impl<D: Control> Context<'_, '_, D> {
         let queries = &mut self.management.queries;
         // A repeat of an earlier leave must not undo this join.
         if let Purpose::Join(join) = purpose
-            && let Some(_) = queries.table.find(Index::Second, &join.mgid, |other| {
-                matches!(&other.state.purpose, Purpose::Leave(left) if is_same(left, &join))
-            })
+            && let Some(_) = queries.find(
+                Index::Second,
+                &join.mgid,
+                |other| matches!(&other.purpose, Purpose::Leave(left) if is_same(left, &join)),
+            )
         {
             queries.wait_until(key, self.now + LEAVE_CHECK);
             return None;
@@ -188,10 +190,10 @@ impl<D: Control> Context<'_, '_, D> {
         let recorded = query.recorded;
         query.purpose = Purpose::Leave(join);
         query.patience.retries = query.patience.retries.min(LEAVE_RETRIES);
-        let heir = self.management.queries.table.find(
+        let heir = self.management.queries.find(
             Index::Second,
             &join.mgid,
-            |other| matches!(&other.state.purpose, Purpose::Join(held) if is_same(held, &join)),
+            |other| matches!(&other.purpose, Purpose::Join(held) if is_same(held, &join)),
         );
         if let Some(heir) = heir {
             self.query(heir)?.recorded |= recorded;

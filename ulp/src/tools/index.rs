@@ -2,7 +2,7 @@
 
 use core::hash::{Hash, Hasher};
 
-use super::table::{At, Cells};
+use super::cells::{At, Cells};
 use super::{Key, Table};
 
 pub(super) const INDEXES: usize = 3;
@@ -36,24 +36,16 @@ impl Chain {
 
 impl<T> Table<'_, T> {
     /// Files a value under `name`, in place of any name that it had in that index.
+    #[inline]
     pub fn index(&mut self, index: Index, key: Key, name: &impl Hash) {
-        if self.get(key).is_some() {
-            let bucket = self.bucket(name);
-            refile(&mut self.slots, index, key.at, bucket);
-        }
+        let bucket = bucket(name, self.capacity());
+        self.cells_mut().refile(index, key, Some(bucket));
     }
 
     /// Takes a value out of an index.
+    #[inline]
     pub fn unindex(&mut self, index: Index, key: Key) {
-        if self.get(key).is_some() {
-            refile(&mut self.slots, index, key.at, None);
-        }
-    }
-
-    pub(super) fn unindex_all(&mut self, key: Key) {
-        for index in [Index::First, Index::Second, Index::Third] {
-            refile(&mut self.slots, index, key.at, None);
-        }
+        self.cells_mut().refile(index, key, None);
     }
 
     /// A value filed under `name` for which `is_it` holds. Others may be offered to `is_it` too,
@@ -65,43 +57,66 @@ impl<T> Table<'_, T> {
         name: &impl Hash,
         mut is_it: impl FnMut(&T) -> bool,
     ) -> Option<Key> {
-        let chain = |at| self.slot(at)?.cell.chains.get(index as usize);
-        let mut at = chain(self.bucket(name)?)?.head?;
-        loop {
-            let (key, value) = self.slot(at)?.occupant(at)?;
-            if is_it(value) {
-                return Some(key);
-            }
-            at = chain(at)?.next?;
-        }
+        self.find_key(index, name, |key| self.get(key).is_some_and(&mut is_it))
     }
 
+    /// As [`Table::find`], judging by the key.
     #[inline]
-    fn bucket(&self, name: &impl Hash) -> Option<At> {
-        let mut mixer = Mixer(0);
-        name.hash(&mut mixer);
-        let position = (mixer.finish() * self.capacity() as u64) >> 32;
-        At::new((position as u16).wrapping_add(1))
+    pub(crate) fn find_key(
+        &self,
+        index: Index,
+        name: &impl Hash,
+        mut is_it: impl FnMut(Key) -> bool,
+    ) -> Option<Key> {
+        let bucket = bucket(name, self.capacity());
+        self.cells().search(index, bucket, &mut is_it)
     }
 }
 
-fn refile(cells: &mut dyn Cells, index: Index, at: At, bucket: Option<At>) -> Option<()> {
-    fn chain(cells: &mut dyn Cells, index: Index, at: At) -> Option<&mut Chain> {
-        cells.cell(at)?.chains.get_mut(index as usize)
-    }
-    let own = chain(cells, index, at)?;
-    let after = own.next.take();
-    if let Some(old) = core::mem::replace(&mut own.bucket, bucket) {
-        let mut link = &mut chain(cells, index, old)?.head;
-        while *link != Some(at) {
-            let before = (*link)?;
-            link = &mut chain(cells, index, before)?.next;
+#[inline]
+fn bucket(name: &impl Hash, capacity: usize) -> At {
+    let mut mixer = Mixer(0);
+    name.hash(&mut mixer);
+    At::MIN.saturating_add(((mixer.finish() * capacity as u64) >> 32) as u16)
+}
+
+impl dyn Cells + '_ {
+    #[inline]
+    fn search(&self, index: Index, bucket: At, is_it: &mut dyn FnMut(Key) -> bool) -> Option<Key> {
+        let chain = |at| self.cell(at)?.chains.get(index as usize);
+        let mut key = self.key(chain(bucket)?.head?)?;
+        while !is_it(key) {
+            key = self.key(chain(key.at)?.next?)?;
         }
-        *link = after;
+        Some(key)
     }
-    let next = chain(cells, index, bucket?)?.head.replace(at);
-    chain(cells, index, at)?.next = next;
-    Some(())
+
+    pub(super) fn unindex_all(&mut self, key: Key) {
+        self.refile(Index::First, key, None);
+        self.refile(Index::Second, key, None);
+        self.refile(Index::Third, key, None);
+    }
+
+    fn refile(&mut self, index: Index, key: Key, bucket: Option<At>) -> Option<()> {
+        self.named(key)?;
+        let own = self.chain(index, key.at)?;
+        let after = own.next.take();
+        if let Some(old) = core::mem::replace(&mut own.bucket, bucket) {
+            let mut link = &mut self.chain(index, old)?.head;
+            while *link != Some(key.at) {
+                let before = (*link)?;
+                link = &mut self.chain(index, before)?.next;
+            }
+            *link = after;
+        }
+        let next = self.chain(index, bucket?)?.head.replace(key.at);
+        self.chain(index, key.at)?.next = next;
+        Some(())
+    }
+
+    fn chain(&mut self, index: Index, at: At) -> Option<&mut Chain> {
+        self.cell_mut(at)?.chains.get_mut(index as usize)
+    }
 }
 
 /// Fibonacci hashing, a word at a time. Its top bits are the good ones.

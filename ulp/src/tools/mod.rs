@@ -1,14 +1,18 @@
 //! Bookkeeping that the protocols share, in storage that the caller provides.
 
+mod cells;
 mod index;
 mod queue;
 mod table;
 mod timers;
 mod waker;
 
+pub use cells::Key;
 pub use index::Index;
 pub use queue::Queue;
-pub use table::{Key, Slot, Table};
+#[cfg(feature = "mad")]
+pub(crate) use table::Entry;
+pub use table::{Slot, Table};
 pub use waker::WakerSlot;
 
 /// A run of items that is borrowed (from `&mut [T]`) or owned (from a `Vec`).

@@ -1,6 +1,6 @@
 //! First-in, first-out queues threaded through a table's slots.
 
-use super::table::{At, Cells};
+use super::cells::{At, Cells};
 use super::{Key, Table};
 
 pub(super) const LANES: usize = 3;
@@ -30,7 +30,10 @@ impl Link {
 /// of them. A queue is only its two ends: to keep one inside a value of the same table, copy it
 /// out and store it back.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Queue<const LANE: usize> {
+pub struct Queue<const LANE: usize>(Ends);
+
+#[derive(Clone, Copy, Debug, Default)]
+struct Ends {
     first: Option<At>,
     last: Option<At>,
     len: u16,
@@ -40,61 +43,41 @@ impl<const LANE: usize> Queue<LANE> {
     /// An empty queue.
     pub const fn new() -> Self {
         const { assert!(LANE < LANES) };
-        Self {
+        Self(Ends {
             first: None,
             last: None,
             len: 0,
-        }
+        })
     }
 
     /// How many values stand in it, counting any that left the table without leaving the queue.
     #[inline]
     pub const fn len(&self) -> usize {
-        self.len as usize
+        self.0.len as usize
     }
 
     /// Whether its length is 0.
     #[inline]
     pub const fn is_empty(&self) -> bool {
-        self.first.is_none()
+        self.0.first.is_none()
     }
 
     /// Whether a value stands in this queue or another of its lane.
     #[inline]
     pub fn is_queued<T>(&self, table: &Table<'_, T>, key: Key) -> bool {
-        let link = table.get(key).and(Self::link_at(table, key.at));
-        link.is_some_and(|link| link.is_queued())
+        is_queued(table.cells(), LANE, key) == Some(true)
     }
 
     /// Adds a value at the back, unless it is already queued in this lane; says whether it did.
     #[inline]
     pub fn push<T>(&mut self, table: &mut Table<'_, T>, key: Key) -> bool {
-        if table.get(key).is_none() || self.is_queued(table, key) {
-            return false;
-        }
-        let last = self.last.replace(key.at);
-        if let Some(link) = Self::link(table, Some(key.at)) {
-            link.previous = last.or(Some(key.at));
-        }
-        match Self::link(table, last) {
-            Some(link) => link.next = Some(key.at),
-            None => self.first = Some(key.at),
-        }
-        self.len = self.len.wrapping_add(1);
-        true
+        self.0.push(table.cells_mut(), LANE, key)
     }
 
     /// Takes the value at the front.
     #[inline]
     pub fn pop<T>(&mut self, table: &mut Table<'_, T>) -> Option<Key> {
-        loop {
-            let at = self.first?;
-            self.unlink(table, at)?;
-            match table.slot(at)?.occupant(at) {
-                Some((key, _)) => return Some(key),
-                None => table.recycle(at),
-            }
-        }
+        self.0.pop(table.cells_mut(), LANE)
     }
 
     /// The value at the front.
@@ -106,38 +89,88 @@ impl<const LANE: usize> Queue<LANE> {
     /// Takes a value out of this queue, if it is queued. It must not be in another of this lane.
     #[inline]
     pub fn remove<T>(&mut self, table: &mut Table<'_, T>, key: Key) -> bool {
-        table.get(key).is_some() && self.unlink(table, key.at).is_some()
+        self.0.remove(table.cells_mut(), LANE, key)
     }
 
     /// The values, from the front.
+    #[inline]
     pub fn iter<'t, T>(&self, table: &'t Table<'_, T>) -> impl Iterator<Item = Key> + 't {
-        core::iter::successors(self.first, move |&at| Self::link_at(table, at)?.next)
-            .filter_map(move |at| Some(table.slot(at)?.occupant(at)?.0))
+        let mut next = self.0.first;
+        core::iter::from_fn(move || advance(table.cells(), LANE, &mut next))
+    }
+}
+
+impl Ends {
+    #[inline]
+    fn push(&mut self, cells: &mut dyn Cells, lane: usize, key: Key) -> bool {
+        if is_queued(cells, lane, key) != Some(false) {
+            return false;
+        }
+        let last = self.last.replace(key.at);
+        if let Some(link) = link(cells, lane, Some(key.at)) {
+            link.previous = last.or(Some(key.at));
+        }
+        match link(cells, lane, last) {
+            Some(link) => link.next = Some(key.at),
+            None => self.first = Some(key.at),
+        }
+        self.len = self.len.wrapping_add(1);
+        true
     }
 
     #[inline]
-    fn unlink<T>(&mut self, table: &mut Table<'_, T>, at: At) -> Option<()> {
-        let link = core::mem::replace(Self::link(table, Some(at))?, Link::NONE);
-        let previous = Some(link.previous?).filter(|&previous| previous != at);
-        match Self::link(table, previous) {
-            Some(before) => before.next = link.next,
-            None => self.first = link.next,
+    fn pop(&mut self, cells: &mut dyn Cells, lane: usize) -> Option<Key> {
+        loop {
+            let at = self.first?;
+            self.unlink(cells, lane, at)?;
+            match cells.key(at) {
+                Some(key) => return Some(key),
+                None => cells.recycle(at),
+            }
         }
-        match Self::link(table, link.next) {
-            Some(after) => after.previous = previous.or(link.next),
+    }
+
+    #[inline]
+    fn remove(&mut self, cells: &mut dyn Cells, lane: usize, key: Key) -> bool {
+        cells.named(key).is_some() && self.unlink(cells, lane, key.at).is_some()
+    }
+
+    #[inline(always)]
+    fn unlink(&mut self, cells: &mut dyn Cells, lane: usize, at: At) -> Option<()> {
+        let own = core::mem::replace(link(cells, lane, Some(at))?, Link::NONE);
+        let previous = Some(own.previous?).filter(|&previous| previous != at);
+        match link(cells, lane, previous) {
+            Some(before) => before.next = own.next,
+            None => self.first = own.next,
+        }
+        match link(cells, lane, own.next) {
+            Some(after) => after.previous = previous.or(own.next),
             None => self.last = previous,
         }
         self.len = self.len.wrapping_sub(1);
         Some(())
     }
+}
 
-    #[inline]
-    fn link<'t, T>(table: &'t mut Table<'_, T>, at: Option<At>) -> Option<&'t mut Link> {
-        table.slots.cell(at?)?.links.get_mut(LANE)
-    }
+#[inline]
+fn link(cells: &mut dyn Cells, lane: usize, at: Option<At>) -> Option<&mut Link> {
+    cells.cell_mut(at?)?.links.get_mut(lane)
+}
 
-    #[inline]
-    fn link_at<T>(table: &Table<'_, T>, at: At) -> Option<Link> {
-        table.slot(at)?.cell.links.get(LANE).copied()
+/// `None` if the key is stale.
+#[inline]
+fn is_queued(cells: &dyn Cells, lane: usize, key: Key) -> Option<bool> {
+    Some(cells.named(key)?.links.get(lane)?.is_queued())
+}
+
+/// The first value from `next` on, which is moved past it.
+#[inline]
+fn advance(cells: &dyn Cells, lane: usize, next: &mut Option<At>) -> Option<Key> {
+    loop {
+        let at = (*next)?;
+        *next = cells.cell(at)?.links.get(lane)?.next;
+        if let Some(key) = cells.key(at) {
+            return Some(key);
+        }
     }
 }

@@ -26,7 +26,10 @@ proptest! {
         let (mut live, mut dead) = (Vec::<Expected>::new(), Vec::new());
         for (action, pick, number) in steps {
             if action < 2 || live.is_empty() {
-                match table.insert(None) {
+                let promised = table.next_key();
+                let inserted = table.insert(None);
+                assert_eq!(inserted.ok(), promised);
+                match inserted {
                     Ok(key) => live.push(Expected { key, deadline: None, name: None }),
                     // A value that left the table while queued holds its slot until it is skipped.
                     Err(_) => assert_eq!(live.len() + queue.len() - order.len(), CAPACITY),
