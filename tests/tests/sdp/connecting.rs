@@ -128,7 +128,7 @@ fn bad_arguments_are_refused_at_once(card: Card) -> Result<()> {
     Ok(())
 }
 
-/// OFED accepted every request whatever the backlog, and then refused those it should have let retry.
+/// OFED ignored the backlog, and later refused requests that it should have let retry.
 fn a_full_backlog_holds_memory_down_and_loses_nobody(card: Card) -> Result<()> {
     let mut pair = Pair::new(card, Config::SMALL)?;
     let server = pair.server;

@@ -23,7 +23,7 @@ pub(crate) const SERVER: SocketAddr =
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Card {
     Real,
-    /// The shortest queues that the driver comes up on, and completion queues that ten sockets fill.
+    /// The shortest queues that the driver works with, and CQs that ten sockets fill.
     Small,
 }
 

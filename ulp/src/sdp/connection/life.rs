@@ -11,7 +11,7 @@ use crate::Context;
 use crate::cm::Peer;
 use crate::sdp::credit::{Class, Credits};
 use crate::sdp::wire::{Extension, Flags, Greeting, Kind};
-use crate::sdp::{Config, Error, ZeroCopy};
+use crate::sdp::{Config, Error, Options, ZeroCopy};
 
 /// How long an advert may stand idle before its bytes are sent the plain way.
 const ADVERT_PATIENCE: Duration = Duration::from_millis(100);
@@ -159,18 +159,21 @@ impl<D: Control> SocketState<D> {
 
     /// When it gives up, if nothing happens.
     fn expiry(&self) -> Option<Instant> {
-        let after = |span| self.clock.active + span;
-        match self.phase {
-            Phase::Open => {
-                let unwanted = self.owner == Owner::Nobody || self.incoming.closed;
-                let lingers = unwanted && self.outgoing.is_closed() && self.outgoing.in_flight == 0;
-                let linger = lingers.then_some(self.options.linger);
-                Instant::earliest(linger.map(after), self.options.idle_timeout.map(after))
-            }
-            Phase::Aborting | Phase::Draining => Some(after(LAST_WORDS)),
-            Phase::Ending | Phase::Ended => None,
-            _ => Some(after(self.options.connect_timeout)),
-        }
+        let Options {
+            linger,
+            idle_timeout,
+            ..
+        } = self.options;
+        let unwanted = self.owner == Owner::Nobody || self.incoming.closed;
+        let lingers = unwanted && self.outgoing.is_closed() && self.outgoing.in_flight == 0;
+        let span = match self.phase {
+            Phase::Open if lingers => idle_timeout.map_or(linger, |idle| idle.min(linger)),
+            Phase::Open => idle_timeout?,
+            Phase::Aborting | Phase::Draining => LAST_WORDS,
+            Phase::Ending | Phase::Ended => return None,
+            _ => self.options.connect_timeout,
+        };
+        Some(self.clock.active + span)
     }
 
     fn next_probe(&self) -> Option<Instant> {

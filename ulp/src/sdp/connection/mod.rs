@@ -18,6 +18,7 @@ use core::fmt;
 use core::net::SocketAddr;
 
 use tavor_ib::verbs::{Control, Pool, Tag};
+use zerocopy::IntoBytes;
 
 pub use loan::Returned;
 pub use read::Urgent;
@@ -197,9 +198,7 @@ impl<D: Control> fmt::Debug for SocketState<D> {
 /// Copies as much as fits, and says how much.
 #[inline]
 fn copy(to: &mut [u8], from: &[u8]) -> usize {
-    let length = to.len().min(from.len());
-    if let (Some(to), Some(from)) = (to.get_mut(..length), from.get(..length)) {
-        to.copy_from_slice(from);
-    }
-    length
+    let from = from.get(..to.len()).unwrap_or(from);
+    // Unlike `copy_from_slice`, this links no panic however it is optimised.
+    from.write_to_prefix(to).map_or(0, |()| from.len())
 }

@@ -281,6 +281,12 @@ impl<'s, D: Control> Sdp<'s, D> {
         }
         socket.free_buffers(cx.device);
         self.leave_backlog(owner);
+        self.free_slot(key);
+    }
+
+    /// The socket passes through this frame, which must not lie under the device's.
+    #[inline(never)]
+    fn free_slot(&mut self, key: Key) {
         self.busy.remove(&mut self.sockets, key);
         self.chores.remove(&mut self.sockets, key);
         self.sockets.remove(key);
