@@ -58,7 +58,8 @@ impl DdrConfig {
     }
 }
 
-/// The limits that the firmware reports and enforces, as base-2 logarithms.
+/// The limits that the firmware reports and enforces, as base-2 logarithms. A chip lowers any that
+/// is above the default.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Limits {
     /// Queue pairs.
@@ -100,6 +101,25 @@ impl Default for Limits {
             log_mpts: 24,
             log_reserved_mpts: 4,
             log_groups: 13,
+        }
+    }
+}
+
+impl Limits {
+    pub(super) fn capped(self) -> Self {
+        let most = Self::default();
+        Self {
+            log_qps: self.log_qps.min(most.log_qps),
+            log_reserved_qps: self.log_reserved_qps.min(most.log_reserved_qps),
+            log_queue_depth: self.log_queue_depth.min(most.log_queue_depth),
+            log_srqs: self.log_srqs.min(most.log_srqs),
+            log_reserved_srqs: self.log_reserved_srqs.min(most.log_reserved_srqs),
+            log_cqs: self.log_cqs.min(most.log_cqs),
+            log_reserved_cqs: self.log_reserved_cqs.min(most.log_reserved_cqs),
+            log_cq_entries: self.log_cq_entries.min(most.log_cq_entries),
+            log_mpts: self.log_mpts.min(most.log_mpts),
+            log_reserved_mpts: self.log_reserved_mpts.min(most.log_reserved_mpts),
+            log_groups: self.log_groups.min(most.log_groups),
         }
     }
 }

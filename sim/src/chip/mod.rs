@@ -83,7 +83,8 @@ pub struct Chip {
 
 impl Chip {
     /// A card that has just been powered on, with its BARs placed and no bus.
-    pub fn new(config: ChipConfig) -> Self {
+    pub fn new(mut config: ChipConfig) -> Self {
+        config.limits = config.limits.capped();
         Self {
             health: Health::Working,
             engine: Engine::new(&config),

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeSet, VecDeque};
 
-use tavor_ib::{Instant, Qpn};
+use tavor_ib::{Instant, PortNumber, Qpn};
 
 use crate::fabric::Packet;
 
@@ -13,7 +13,7 @@ pub(super) struct Schedule {
     /// Those that owe an ACK or NAK. One covers a whole burst, and none waits its turn.
     pub owing: Vec<Qpn>,
     /// Packets that a port has sent to itself.
-    pub looped: VecDeque<(tavor_ib::PortNumber, Packet)>,
+    pub looped: VecDeque<(PortNumber, Packet)>,
     alarms: BTreeSet<(Instant, Qpn)>,
     soonest: Option<Instant>,
 }

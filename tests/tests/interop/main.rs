@@ -6,3 +6,4 @@ mod mthca;
 mod resilience;
 mod tools;
 mod wireshark;
+mod verbs;

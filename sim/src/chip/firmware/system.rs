@@ -57,7 +57,7 @@ impl Chip {
         if table == control::Table::default() {
             return Ok(0..0);
         }
-        require(table.log_entries() <= most.min(24), Status::OVER_LIMIT)?;
+        require(table.log_entries() <= most, Status::OVER_LIMIT)?;
         let bytes = entry << table.log_entries();
         let offset = self.engine.memory.ddr.offset_of(table.base(), bytes);
         let usable = self.firmware_area().start;

@@ -13,7 +13,7 @@ pub(crate) struct Allowance {
 impl Allowance {
     pub(crate) fn new(log_depth: u8) -> Self {
         Self {
-            depth: 1 << log_depth.min(16),
+            depth: 1 << log_depth,
             used: 0,
         }
     }

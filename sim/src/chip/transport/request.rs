@@ -125,7 +125,7 @@ impl Qp {
             request.length = length as u32;
             (request.first, request.end) = (sends.next, sends.next + u64::from(packets));
             if request.end - sends.unacknowledged > MAX_SPAN {
-                // It fits once it is the oldest, and only then would it fail.
+                // This only holds it back: it fits once it is the oldest.
                 return Err(Status::LocalLength);
             }
             sends.queue[sends.current] = request;

@@ -1,0 +1,11 @@
+//! The chip model, driven through its registers with no driver in between.
+
+mod card;
+mod checker;
+mod faults;
+mod hostile;
+mod memory;
+mod notification;
+mod refusals;
+mod retries;
+mod setup;
