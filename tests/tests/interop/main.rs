@@ -5,5 +5,5 @@ mod ipoib;
 mod mthca;
 mod resilience;
 mod tools;
-mod wireshark;
 mod verbs;
+mod wireshark;
