@@ -226,7 +226,12 @@ impl Card {
     }
 
     #[track_caller]
-    pub(crate) fn command(&self, opcode: Opcode, modifier: u32, input: &(impl IntoBytes + Immutable)) {
+    pub(crate) fn command(
+        &self,
+        opcode: Opcode,
+        modifier: u32,
+        input: &(impl IntoBytes + Immutable),
+    ) {
         assert_eq!(
             self.try_command((opcode, 0), modifier, input),
             Some(Status::OK),

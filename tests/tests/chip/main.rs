@@ -2,6 +2,7 @@
 
 mod card;
 mod checker;
+mod commands;
 mod faults;
 mod hostile;
 mod memory;

@@ -78,12 +78,16 @@ impl Card {
         }
     }
 
-    /// Opens the adapter and port 1, with a region, an EQ on the interrupt pin and a CQ.
     pub(crate) fn open(&mut self) {
+        self.open_with(&layout());
+    }
+
+    /// Opens the adapter and port 1, with a region, an EQ on the interrupt pin and a CQ.
+    pub(crate) fn open_with(&mut self, layout: &InitHca) {
         self.counts = [0; 4];
         self.put(EQ_AT, &[Cqe::CARD_OWNED; 0x2000]);
         self.command(Opcode::SYS_EN, 0, &());
-        self.command(Opcode::INIT_HCA, 0, &layout());
+        self.command(Opcode::INIT_HCA, 0, layout);
         self.command(Opcode::SW2HW_MPT, KEY & 0xff, &region(KEY, 0, u64::MAX));
 
         let mut eq = EqContext::default();
@@ -114,7 +118,7 @@ impl Card {
     }
 
     /// Does what a subnet manager would.
-    fn activate(&self, lid: Lid) {
+    pub(crate) fn activate(&self, lid: Lid) {
         for state in [PortState::Armed, PortState::Active] {
             let mut info = self.chip(|chip| *chip.agent().port(PortNumber::ONE).unwrap().info());
             info.lid.set(lid);
@@ -141,14 +145,18 @@ impl Card {
     }
 
     /// Loses the packets that this card sends and `which` picks, `times` over.
-    pub(crate) fn lose(&self, times: u64, which: impl Fn(&Headers) -> bool + Send + 'static) -> FaultId {
+    pub(crate) fn lose(
+        &self,
+        times: u64,
+        which: impl Fn(&Headers) -> bool + Send + 'static,
+    ) -> FaultId {
         let fault = Fault::drop().sent_by(self.node).times(times);
         self.fabric
             .lock()
             .inject(fault.when(move |seen| seen.headers().is_some_and(|h| which(&h))))
     }
 
-    /// Watches what this card's peer sends, or tries to.
+    /// Watches the packets that are sent to this card, lost ones too.
     pub(crate) fn watch(&self) -> Receiver<Headers> {
         let node = self.node;
         self.fabric

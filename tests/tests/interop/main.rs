@@ -1,5 +1,6 @@
 //! Stock Linux and its tools against the model and our stack. `cargo xtask interop` runs this.
 
+mod catastrophe;
 mod cm;
 mod ipoib;
 mod mthca;

@@ -34,6 +34,8 @@ mod qp;
 mod query;
 pub mod register;
 mod srq;
+#[cfg(test)]
+mod tests;
 
 pub use command::*;
 pub use cq::*;

@@ -16,7 +16,7 @@ use tavor_ib::Instant;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use super::faults::Effect;
-use super::{Chip, Object, Rule};
+use super::{Chip, Health, Object, Rule};
 
 const LOG_OUTSTANDING: u8 = 6;
 
@@ -92,6 +92,8 @@ impl From<Status> for Refusal {
     }
 }
 
+const NO_MAILBOX: Refusal = Refusal::Fair(Status::BAD_PARAMETER);
+
 /// A command's immediate result.
 type Outcome = Result<u64, Refusal>;
 
@@ -104,7 +106,7 @@ impl Chip {
         let hcr = &mut self.firmware.hcr;
         if hcr.command.go() {
             // A card that has failed never clears the bit, and the driver may not know yet.
-            if self.health == super::Health::Working {
+            if self.health == Health::Working {
                 let running = Object::Command(hcr.command.opcode(), hcr.modifier.get());
                 self.engine.log.violate(running, Rule::CommandBusy);
             }
@@ -241,9 +243,10 @@ impl Chip {
 
     fn read_mailbox(&mut self, command: &Command, into: &mut [u8]) -> Result<(), Refusal> {
         let result = self.engine.memory.read_bus(command.input, into);
-        result
-            .map_err(|denied| self.engine.log.denied(command.object(), denied))
-            .or(Err(Refusal::Fair(Status::BAD_PARAMETER)))
+        self.engine
+            .log
+            .transfer(command.object(), result)
+            .ok_or(NO_MAILBOX)
     }
 
     /// Reads the input mailbox.
@@ -263,9 +266,10 @@ impl Chip {
             .engine
             .memory
             .write_bus(command.output, value.as_bytes());
-        result
-            .map_err(|denied| self.engine.log.denied(command.object(), denied))
-            .or(Err(Refusal::Fair(Status::BAD_PARAMETER)))?;
+        self.engine
+            .log
+            .transfer(command.object(), result)
+            .ok_or(NO_MAILBOX)?;
         Ok(0)
     }
 }

@@ -25,9 +25,15 @@ pub(super) enum Denied {
 }
 
 impl Log {
-    /// Records a failed transfer of data, unless it is one that verbs report to their user.
+    /// Passes on the result of a transfer of data, and records a failure unless it is one that verbs
+    /// report to their user.
+    #[inline(always)]
+    pub(super) fn transfer<T>(&mut self, object: Object, result: Result<T, Denied>) -> Option<T> {
+        result.map_err(|denied| self.denied(object, denied)).ok()
+    }
+
     #[cold]
-    pub(super) fn denied(&mut self, object: Object, denied: Denied) {
+    fn denied(&mut self, object: Object, denied: Denied) {
         match denied {
             Denied::Protection | Denied::Unplugged => {}
             Denied::MasteringOff => self.violate(object, Rule::MasteringOff),

@@ -6,7 +6,7 @@ use tavor_ib::verbs::Status;
 use zerocopy::FromBytes;
 
 use crate::chip::engine::Engine;
-use crate::chip::memory::{Access, Denied, Right};
+use crate::chip::memory::{Access, Right};
 use crate::chip::{Object, Rule};
 
 /// Where a queue's WQEs are, and whose they are.
@@ -237,7 +237,10 @@ impl Wqe {
                 Piece::Memory { key, address } => {
                     let (pd, right) = (source.pd, Right::LocalRead);
                     let result = engine.memory.read(Access { key, pd, right }, address, part);
-                    result.map_err(|denied| refuse(engine, source, denied))?;
+                    engine
+                        .log
+                        .transfer(source.object, result)
+                        .ok_or(Status::LocalProtection)?;
                 }
             }
             into = rest;
@@ -262,15 +265,12 @@ impl Wqe {
             let result = engine
                 .memory
                 .write(Access { key, pd, right }, address, part);
-            result.map_err(|denied| refuse(engine, source, denied))?;
+            engine
+                .log
+                .transfer(source.object, result)
+                .ok_or(Status::LocalProtection)?;
             from = rest;
         }
         Ok(())
     }
-}
-
-#[cold]
-fn refuse(engine: &mut Engine, source: &WqeSource, denied: Denied) -> Status {
-    engine.log.denied(source.object, denied);
-    Status::LocalProtection
 }

@@ -103,7 +103,7 @@ impl Qp {
         let data = match (request.opcode, headers.original) {
             (Some(SendOpcode::Read), None) => payload,
             (Some(SendOpcode::CompareSwap | SendOpcode::FetchAdd), Some(original)) => {
-                word = engine.host_bytes(original);
+                word = engine.host_order()(original).to_ne_bytes();
                 &word
             }
             _ => return Err(Status::BadResponse),

@@ -39,11 +39,11 @@ impl Answer {
 }
 
 impl Engine {
-    /// `value` as the host keeps it in memory.
-    pub(super) fn host_bytes(&self, value: u64) -> [u8; 8] {
+    /// Converts a number to the host's byte order, or back.
+    pub(super) fn host_order(&self) -> fn(u64) -> u64 {
         match self.layout.flags.big_endian() {
-            true => value.to_be_bytes(),
-            false => value.to_le_bytes(),
+            true => u64::to_be,
+            false => u64::to_le,
         }
     }
 }
@@ -104,10 +104,9 @@ impl Qp {
         if !atomic.address().is_multiple_of(8) {
             return Err(Fault::Invalid);
         }
-        let (decode, encode): (fn(_) -> _, fn(_) -> _) = match engine.layout.flags.big_endian() {
-            true => (u64::from_be_bytes, u64::to_be_bytes),
-            false => (u64::from_le_bytes, u64::to_le_bytes),
-        };
+        let order = engine.host_order();
+        let decode = |word| order(u64::from_ne_bytes(word));
+        let encode = |value| order(value).to_ne_bytes();
         let change = |word| match decode(word) {
             old if !swap => encode(old.wrapping_add(atomic.swap_or_add())),
             old if old == atomic.compare() => encode(atomic.swap_or_add()),
@@ -116,8 +115,11 @@ impl Qp {
         let (access, memory) = (self.remote(atomic.key(), Right::Atomic), &mut engine.memory);
         let bus = memory.locate(access, atomic.address(), 8);
         let old = bus.and_then(|bus| memory.update_bus(bus, &change));
-        let old = old.map_err(|denied| engine.log.denied(self.object(), denied));
-        old.map(decode).or(Err(Fault::Access))
+        engine
+            .log
+            .transfer(self.object(), old)
+            .map(decode)
+            .ok_or(Fault::Access)
     }
 
     /// Answers a request again, without disturbing the message in progress.
@@ -209,9 +211,7 @@ impl Qp {
         let result = engine
             .memory
             .read(access, address, packet.payload_mut(length));
-        result
-            .map_err(|denied| engine.log.denied(self.object(), denied))
-            .ok()?;
+        engine.log.transfer(self.object(), result)?;
         Some(packet)
     }
 

@@ -3,7 +3,7 @@
 use tavor_hca::hw::queue::{
     AddressVectorEntry, CqeSuccess, DatagramSegment, MlxControl, SendOpcode, WqeFlags, WqeHeader,
 };
-use tavor_ib::packet::{Deth, Grh, Headers, Opcode, Operation};
+use tavor_ib::packet::{Deth, Grh, Headers, MAX_PACKET_LEN, Opcode, Operation};
 use tavor_ib::verbs::{AddressVector, Service, Source, Status};
 use tavor_ib::{PortNumber, Psn, QKey, Qpn, VirtualLane, mad};
 use zerocopy::IntoBytes;
@@ -51,10 +51,11 @@ impl Qp {
             Access { key, pd, right },
             segment.vector_address.get() & !31,
         );
-        if let Err(denied) = engine.memory.read(access, address, vector.as_mut_bytes()) {
-            engine.log.denied(self.object(), denied);
-            return Err(Status::LocalQpOperation);
-        }
+        let fetched = engine.memory.read(access, address, vector.as_mut_bytes());
+        engine
+            .log
+            .transfer(self.object(), fetched)
+            .ok_or(Status::LocalQpOperation)?;
         let route = vector.route(GIDS_PER_PORT);
         let port_allowed = match engine.layout.flags.check_port() {
             true => route.port == self.port(),
@@ -108,7 +109,7 @@ impl Qp {
         request: &Request,
     ) -> Result<(), Status> {
         let (sends, length) = (&mut self.sends, request.length as usize);
-        let blank = &[0; tavor_ib::packet::MAX_PACKET_LEN][..length + VCRC_LEN];
+        let blank = &[0; MAX_PACKET_LEN][..length + VCRC_LEN];
         let mut packet = Packet::from_bytes(blank).ok_or(Status::LocalLength)?;
         sends
             .wqe

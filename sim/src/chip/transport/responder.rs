@@ -4,11 +4,12 @@ use std::collections::VecDeque;
 
 use tavor_hca::hw::control::{EventType, QpStateCode as State};
 use tavor_hca::hw::queue::CqeSuccess;
-use tavor_ib::Psn;
 use tavor_ib::packet::{Credits, Headers, Msn, Nak, Operation, Reth, Syndrome};
 use tavor_ib::verbs::Status;
+use tavor_ib::{Psn, RemoteKey};
 
 use super::answer::Answer;
+use super::datagram::source_of;
 use super::{Kind, Qp};
 use crate::chip::engine::Engine;
 use crate::chip::memory::{Access, Right};
@@ -163,7 +164,7 @@ impl Qp {
     }
 
     #[inline]
-    pub(super) fn remote(&self, key: tavor_ib::RemoteKey, right: Right) -> Access {
+    pub(super) fn remote(&self, key: RemoteKey, right: Right) -> Access {
         let (key, pd) = (key.0, self.sends.source.pd);
         Access { key, pd, right }
     }
@@ -215,7 +216,7 @@ impl Qp {
                 opcode: headers.bth.opcode().0,
                 immediate: headers.immediate.unwrap_or(0),
                 length,
-                source: super::datagram::source_of(engine.port(self.port()), headers),
+                source: source_of(engine.port(self.port()), headers),
             };
             self.finish_receive(engine, done, headers.bth.solicited());
         }
@@ -254,9 +255,10 @@ impl Qp {
         }
         let address = target.address().wrapping_add(before.into());
         let written = engine.memory.write(access, address, payload);
-        written
-            .map_err(|denied| engine.log.denied(self.object(), denied))
-            .or(Err(Fault::Access))?;
+        engine
+            .log
+            .transfer(self.object(), written)
+            .ok_or(Fault::Access)?;
         if operation.has_immediate() && !self.begin_receive(engine)? {
             return Err(Fault::NotReady);
         }

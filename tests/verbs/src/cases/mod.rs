@@ -21,9 +21,9 @@ pub const ALL: &[(&str, fn())] = cases! {
     datagrams: unicast, keys, lengths, multicast_chains;
     completions: resize_wrapped, resize_under_traffic, overrun, notification, unsignalled,
         shared_with_a_destroyed_qp;
-    shared: limit, scatter_and_last_wqe;
+    shared: limit, scatter_and_last_wqe, other_services;
     states: query, established, drained, send_queue_error, reset_and_reuse, migration_on_request,
-        migration_on_failure;
+        migration_on_failure, migration_refused;
     errors: flush_runs, bad_local_keys, bad_remote_keys, forbidden_operations, bad_receives,
         error_after_a_read, receiver_not_ready, dead_peer;
 };

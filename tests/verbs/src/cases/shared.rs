@@ -2,9 +2,9 @@
 
 use std::rc::Rc;
 
-use crate::link::{Link, RC, Settings};
+use crate::link::{Link, QKEY, RC, Settings, UC, UD};
 use crate::sys::*;
-use crate::verbs::{Qp, Send, Srq, pattern};
+use crate::verbs::{Address, Qp, Send, Srq, pattern};
 
 /// Two connections whose receivers share a queue.
 fn sharing(link: &Link) -> (Rc<Srq>, [[Qp; 2]; 2]) {
@@ -67,4 +67,23 @@ pub fn scatter_and_last_wqe() {
     other[1].enter(IBV_QPS_ERR);
     card.expect_events(&[IBV_EVENT_QP_LAST_WQE_REACHED]);
     b.cq.expect_none();
+}
+
+pub fn other_services() {
+    for (settings, skipped) in [(UC, 0), (UD, 40)] {
+        let Link { a, b, card } = &settings.unconnected();
+        let srq = Srq::new(card, 4);
+        let receiver = Qp::new(card, settings.kind, 1, &b.cq, Some(&srq));
+        settings.connect(card, [&a.qp, &receiver]);
+        let address = Address::new(card, card.route(1, 2, false));
+        for id in 0..20 {
+            let data = pattern(id as usize, 2000);
+            srq.receive(id, &[&[b.memory.part(0..3000)]]);
+            let send = Send::of(id, &[a.memory.put(0, &data)]);
+            a.qp.post(&[send.to(&address, receiver.number(), QKEY)]);
+            a.cq.success(id);
+            assert_eq!(b.cq.success(id).byte_len as usize, skipped + 2000);
+            b.memory.expect(skipped, &data);
+        }
+    }
 }

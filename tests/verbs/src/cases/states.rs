@@ -171,3 +171,21 @@ pub fn migration_on_failure() {
     load_alternates(&link, IBV_MIG_ARMED);
     expect_migrated(&link);
 }
+
+/// The sender moves to a path that is not the receiver's alternate.
+pub fn migration_refused() {
+    let link = Settings { retries: 0, ..RC }.link();
+    let Link { a, card, .. } = &link;
+    load_alternates(&link, IBV_MIG_ARMED);
+    let astray = ibv_qp_attr {
+        alt_ah_attr: card.route(2, 2, false),
+        alt_port_num: 2,
+        alt_timeout: RC.timeout,
+        path_mig_state: IBV_MIG_MIGRATED,
+        ..Default::default()
+    };
+    a.qp.modify(IBV_QPS_RTS, IBV_QP_ALT_PATH | IBV_QP_PATH_MIG_STATE, astray);
+    a.qp.post(&[Send::of(1, &[])]);
+    a.cq.expect(1, IBV_WC_RETRY_EXC_ERR);
+    card.expect_events(&[IBV_EVENT_PATH_MIG, IBV_EVENT_PATH_MIG_ERR]);
+}
