@@ -5,6 +5,7 @@ mod cm;
 mod ipoib;
 mod mthca;
 mod resilience;
+mod subnet;
 mod tools;
 mod verbs;
 mod wireshark;
