@@ -97,7 +97,7 @@ impl Entries {
     }
 
     /// Gives the entry at the consumer index back to the card.
-    #[inline(always)]
+    #[inline]
     pub(crate) fn pop(&mut self, bus: &impl Mapping) {
         let front = self.front.0.cast::<u8>();
         // SAFETY: the entry is within the ring.

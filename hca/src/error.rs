@@ -13,6 +13,7 @@ pub type Refused<T> = verbs::Refused<T, Error>;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
 #[non_exhaustive]
+#[repr(align(4))]
 pub enum Error {
     /// Try again after a completion, or after draining.
     #[error("the queue is full")]

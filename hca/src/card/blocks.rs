@@ -83,12 +83,12 @@ pub(super) fn translate(platform: &impl Platform, page: Option<NonNull<u8>>) -> 
 
 impl<P: Platform> Card<P> {
     /// The place of `owner`'s block whose key is `key`, but for its upper half.
-    pub(super) fn find(&self, owner: u16, key: u32) -> Result<(usize, Block), Error> {
+    pub(super) fn find(&self, owner: u16, key: u32) -> Result<(usize, &Block), Error> {
         let index = (key & 0xffff).wrapping_sub(self.plan.first_block) as usize;
         let block = self.blocks.get(index);
         let block = block.filter(|block| block.kind != Kind::Vacant && block.owner == owner);
         block
-            .map(|&block| (index, block))
+            .map(|block| (index, block))
             .ok_or(Error::InvalidHandle)
     }
 

@@ -66,7 +66,7 @@ impl<P: Platform> Card<P> {
         Ok((index as u16, unsafe { start.add(offset as usize) }))
     }
 
-    fn granted(&self, owner: u16, request: &RegionRequest) -> Result<(usize, Block), Error> {
+    fn granted(&self, owner: u16, request: &RegionRequest) -> Result<(usize, &Block), Error> {
         let (index, block) = self.find(owner, request.key)?;
         let same = matches!(block.kind, Kind::Grant { .. })
             && (block.key, block.address()) == (request.key, request.current);
@@ -130,7 +130,7 @@ impl<P: Platform> Card<P> {
     }
 
     fn remap(&mut self, owner: u16, request: &RegionRequest) -> Result<u32, Error> {
-        let (index, mut block) = self.granted(owner, request)?;
+        let (index, &(mut block)) = self.granted(owner, request)?;
         let (parent, start) = self.source(owner, request)?;
         let Kind::Grant {
             parent: former,

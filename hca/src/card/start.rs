@@ -4,6 +4,7 @@ use pci_types::CommandRegister;
 use tavor_ib::verbs::Limits;
 use tavor_ib::{Guid, Mtu, Timeout};
 use zerocopy::IntoBytes;
+use zerocopy::big_endian::U16;
 
 use super::{Card, Command, Stage, blocks, multicast};
 use crate::error::{Error, Resource, ensure};
@@ -151,15 +152,25 @@ impl Plan {
     }
 }
 
-/// Places tables one after another, each aligned to its size.
-struct Placer(u64);
+/// Places tables one after another, each aligned to its size, as the card's memory is to its own.
+struct Placer {
+    start: u64,
+    /// All ones once the tables have outgrown any card.
+    used: u32,
+}
 
 impl Placer {
-    fn place(&mut self, log_entries: u8, entry_bytes: u64) -> u64 {
-        let bytes = entry_bytes.max(32).next_power_of_two() << log_entries;
-        let start = self.0.saturating_add(bytes - 1) & !(bytes - 1);
-        self.0 = start.saturating_add(bytes);
-        start
+    fn place(&mut self, log_entries: u8, entry_bytes: u16) -> u64 {
+        let entry_bytes = u32::from(entry_bytes.max(32)).next_power_of_two();
+        let mask = entry_bytes.saturating_mul(1 << log_entries) - 1;
+        let offset = self.used.saturating_add(mask) & !mask;
+        self.used = offset.saturating_add(mask).saturating_add(1);
+        self.start.wrapping_add(offset.into())
+    }
+
+    #[inline(never)]
+    fn table(&mut self, log_entries: u8, entry_bytes: U16) -> Table {
+        Table::new(self.place(log_entries, entry_bytes.get()), log_entries)
     }
 }
 
@@ -177,8 +188,8 @@ impl<P: Platform> Card<P> {
         self.firmware.reset()?;
         self.firmware.run(Command::new(Opcode::SYS_EN, 0))?;
         self.stage = Stage::Enabled;
-        let free_ddr = self.survey()?;
-        let init = self.lay_out(free_ddr)?;
+        let (free_bytes, mut init) = (self.survey()?, InitHca::default());
+        self.lay_out(free_bytes, &mut init)?;
         self.firmware
             .give(Command::new(Opcode::INIT_HCA, 0), init.as_bytes())?;
         self.stage = Stage::Open;
@@ -207,9 +218,9 @@ impl<P: Platform> Card<P> {
         Ok(())
     }
 
-    /// Asks about the firmware and its memory, and says where the free part of that ends.
+    /// Asks about the firmware and its memory, and says how many bytes of that are free.
     #[inline(never)]
-    fn survey(&mut self) -> Result<u64, Error> {
+    fn survey(&mut self) -> Result<u32, Error> {
         let firmware: FirmwareInfo = self.firmware.ask(Command::new(Opcode::QUERY_FW, 0), &[])?;
         let version = [firmware.major, firmware.minor, firmware.subminor];
         self.plan.info.firmware = version.map(|part| part.get());
@@ -222,15 +233,16 @@ impl<P: Platform> Card<P> {
         self.plan.info.ddr_bytes = end.saturating_sub(start);
         self.plan.info.ddr_hidden = ddr.flags.hidden();
         let area = firmware.area_start.get();
-        Ok(if (start..end).contains(&area) {
+        let free = if (start..end).contains(&area) {
             area
         } else {
             end
-        })
+        };
+        Ok(free.saturating_sub(start).min(1 << 31) as u32)
     }
 
     #[inline(never)]
-    fn lay_out(&mut self, free_ddr: u64) -> Result<InitHca, Error> {
+    fn lay_out(&mut self, free_bytes: u32, init: &mut InitHca) -> Result<(), Error> {
         let card: DeviceLimits = self
             .firmware
             .ask(Command::new(Opcode::QUERY_DEV_LIM, 0), &[])?;
@@ -273,23 +285,24 @@ impl<P: Platform> Card<P> {
         )?;
 
         let bytes = card.entry_bytes;
-        let read_bytes = READ_BUFFER_BYTES * u64::from(plan.card.limits.responder_resources);
-        let mut ddr = Placer(plan.ddr);
-        let mut table = |log, bytes: u16| Table::new(ddr.place(log, bytes.into()), log);
-        let mut init = InitHca::default();
-        init.qps = table(log_qps, bytes.qp.get());
-        init.cqs = table(log_cqs, bytes.cq.get());
-        init.srqs = table(log_srqs, bytes.srq.get());
-        init.eqs = table(5, bytes.eq.get());
+        let read_bytes = READ_BUFFER_BYTES as u16 * u16::from(plan.card.limits.responder_resources);
+        let mut ddr = Placer {
+            start: plan.ddr,
+            used: 0,
+        };
+        init.qps = ddr.table(log_qps, bytes.qp);
+        init.cqs = ddr.table(log_cqs, bytes.cq);
+        init.srqs = ddr.table(log_srqs, bytes.srq);
+        init.eqs = ddr.table(5, bytes.eq);
         init.read_buffers = ddr.place(log_qps, read_bytes).into();
-        init.extended_qps = ddr.place(log_qps, bytes.extended_qp.get().into()).into();
-        init.uar_scratch = ddr.place(log_pages, bytes.uar_scratch.get().into()).into();
+        init.extended_qps = ddr.place(log_qps, bytes.extended_qp.get()).into();
+        init.uar_scratch = ddr.place(log_pages, bytes.uar_scratch.get()).into();
         init.multicast = ddr
-            .place(log_multicast, multicast::ENTRY_BYTES as u64)
+            .place(log_multicast, multicast::ENTRY_BYTES as u16)
             .into();
-        init.mpts = ddr.place(log_mpts, size_of::<Mpt>() as u64).into();
-        init.mtts = ddr.place(log_segments, blocks::SEGMENT_BYTES).into();
-        ensure(ddr.0 <= free_ddr, Error::Profile(Resource::TableBytes))?;
+        init.mpts = ddr.place(log_mpts, size_of::<Mpt>() as u16).into();
+        init.mtts = ddr.place(log_segments, blocks::SEGMENT_BYTES as u16).into();
+        ensure(ddr.used <= free_bytes, Error::Profile(Resource::TableBytes))?;
         init.flags = HcaFlags::new()
             .with_check_port(true)
             .with_big_endian(cfg!(target_endian = "big"));
@@ -300,7 +313,7 @@ impl<P: Platform> Card<P> {
 
         plan.mpts = init.mpts.get();
         plan.segments = init.mtts.get() + u64::from(first_segment) * blocks::SEGMENT_BYTES;
-        plan.read_buffers = init.read_buffers.get() + u64::from(first_qp) * read_bytes;
-        Ok(init)
+        plan.read_buffers = init.read_buffers.get() + u64::from(first_qp * u32::from(read_bytes));
+        Ok(())
     }
 }

@@ -44,7 +44,7 @@ impl<P: Platform> Device<P> {
 }
 
 /// The same refusal, in the traits' terms.
-#[inline(always)]
+#[inline]
 fn portable<T>(refused: Refused<T>) -> verbs::Refused<T> {
     verbs::Refused {
         error: refused.error.into(),

@@ -113,7 +113,7 @@ impl CqRecord {
         self.entries.size() - 1 - self.spare
     }
 
-    #[inline(always)]
+    #[inline]
     pub(super) fn report_if_due(&mut self, page: &DoorbellPage<impl Mapping>) {
         if self.entries.unreported > self.allowance {
             self.advance(page);
@@ -127,7 +127,7 @@ impl CqRecord {
         }
     }
 
-    #[inline(always)]
+    #[inline]
     fn advance(&mut self, page: &DoorbellPage<impl Mapping>) {
         let command = CqCommand::Advance(core::mem::take(&mut self.entries.unreported));
         page.ring(Doorbell::Cq(self.number, command));

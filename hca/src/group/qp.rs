@@ -158,7 +158,7 @@ impl QpRecord {
 
 impl Table<QpRecord> {
     /// The record of `qp`, if it may take such a batch.
-    #[inline(always)]
+    #[inline]
     pub(super) fn enter(&mut self, qp: Qp, gate: Gate) -> Result<&mut QpRecord, Error> {
         let stamp = qp.0.stamp.get();
         let record = self.records.get_mut(qp.0.index as usize);
@@ -174,7 +174,7 @@ impl Table<QpRecord> {
 
     /// The live record that the card calls `number`. Completions tend to come in runs for one
     /// queue pair, so the last answer is kept.
-    #[inline(always)]
+    #[inline]
     pub(super) fn numbered(&mut self, number: u32) -> Option<&mut QpRecord> {
         let word = u64::from(number.to_be());
         if self.recent.0 != word {

@@ -54,7 +54,7 @@ impl<T: Record> Table<T> {
         }
     }
 
-    #[inline(always)]
+    #[inline]
     pub(super) fn get(&mut self, handle: Handle) -> Result<&mut T, Error> {
         match self.records.get_mut(handle.index as usize) {
             Some(record) if record.stamp() == handle.stamp.get() => Ok(record),
