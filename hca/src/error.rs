@@ -13,7 +13,8 @@ pub type Refused<T> = verbs::Refused<T, Error>;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
 #[non_exhaustive]
-#[repr(align(4))]
+// Aligned, it moves as one word, which saves code on 32-bit targets.
+#[cfg_attr(target_pointer_width = "32", repr(align(4)))]
 pub enum Error {
     /// Try again after a completion, or after draining.
     #[error("the queue is full")]

@@ -174,7 +174,7 @@ impl Table<QpRecord> {
 
     /// The live record that the card calls `number`. Completions tend to come in runs for one
     /// queue pair, so the last answer is kept.
-    #[inline]
+    #[inline(always)]
     pub(super) fn numbered(&mut self, number: u32) -> Option<&mut QpRecord> {
         let word = u64::from(number.to_be());
         if self.recent.0 != word {

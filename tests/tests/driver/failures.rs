@@ -37,7 +37,7 @@ fn fail_in_turn<S, T>(
                 Err(Error::Command { status: STATUS, .. }) if commands => {}
                 Err(error) => assert_eq!((error, commands), (Error::OutOfMemory, false)),
             }
-            // Freeing the old ring is the only step of any verb that can fail unreported.
+            // A resize succeeds even if the card will not let go of the old ring.
             if !(succeeded && commands && unstruck == 0) {
                 assert_eq!(machine.allocations(), before, "with {spared} spared");
             }

@@ -109,13 +109,16 @@ fn the_card_answers_performance_queries_and_passes_other_classes_up() {
     });
     for route in [b.path, AddressVector { global, ..b.path }] {
         let (to, mut heard) = (MadAddress::new(route, PKeyIndex::new(0)), [0; 256]);
-        let mut request = Mad::default();
-        request.header = Header::new(
+        let header = Header::new(
             Class::PERFORMANCE,
             Method::GET,
             PortCounters::ID,
             TransactionId(1),
         );
+        let mut request = Mad {
+            header,
+            ..Mad::default()
+        };
         a.hca.send_mad(&to, request.bytes()).unwrap();
         b.events();
         a.events();

@@ -12,6 +12,8 @@ use crate::completions::{deliver, receiving_into};
 use crate::node::{Node, assert_messages, awkward, finish, nodes, pair};
 use crate::proxy::Proxy;
 
+type Tamper = Box<dyn Fn(&mut Vec<u8>)>;
+
 /// One resize from `from` entries to `to`, with the consumer at `start` and `waiting` entries.
 /// After the step numbered `busy`, a completion is taken and another comes.
 fn resize_once([a, b]: &mut [Node; 2], [from, to]: [u32; 2], start: u64, waiting: u64, busy: u8) {
@@ -203,7 +205,7 @@ fn a_private_buffer_that_is_not_right_is_refused_before_any_command() {
     let mut allocate = |group, purpose| hca.allocate(group, purpose, 4096, 0).unwrap().key.0;
     let their_memory = allocate(theirs.id(), Purpose::Completions);
     let my_requests = allocate(mine.id(), Purpose::Requests);
-    let edit = |change: Box<dyn Fn(&mut CqRequest)>| -> Box<dyn Fn(&mut Vec<u8>)> {
+    let edit = |change: Box<dyn Fn(&mut CqRequest)>| -> Tamper {
         Box::new(move |bytes| {
             let mut request = CqRequest::read_from_bytes(bytes).unwrap();
             change(&mut request);
