@@ -68,12 +68,7 @@ impl Peer {
         let mut socket = self.host.stack.socket(id);
         loop {
             // Bytes are consumed only once they are written back, so none waits here.
-            let mut peeked = 0;
-            socket.read_with(|bytes| {
-                peeked = bytes.len().min(self.chunk.len());
-                self.chunk[..peeked].copy_from_slice(&bytes[..peeked]);
-                0
-            })?;
+            let peeked = socket.peek(&mut self.chunk)?;
             if peeked == 0 {
                 return Ok(());
             }
