@@ -1,9 +1,11 @@
 //! Runs the project's suites and tools. It holds no product logic.
 
+mod big_endian;
 mod cross;
 mod interop;
 mod lint;
 mod toolchain;
+mod unikernel;
 
 use std::ffi::OsString;
 use std::path::Path;
@@ -30,6 +32,10 @@ enum Task {
     Interop(Forwarded),
     /// Links the libraries for four bare-metal targets, and checks size, stack and panics
     Cross(cross::Args),
+    /// Boots the example kernel in QEMU, and checks its echoes from a host on our stack
+    Unikernel,
+    /// Runs the layout and end-to-end tests on an emulated big-endian, 32-bit CPU
+    BigEndian,
     /// Checks formatting, clippy, each feature and the documentation
     Lint,
 }
@@ -66,6 +72,8 @@ fn run(task: Task) -> Result<ExitCode> {
         }
         Task::Interop(Forwarded { arguments }) => interop::run(&sh, &arguments)?,
         Task::Cross(args) => cross::run(&sh, &args)?,
+        Task::Unikernel => unikernel::run(&sh)?,
+        Task::BigEndian => big_endian::run(&sh)?,
         Task::Lint => lint::run(&sh)?,
     }
     Ok(ExitCode::SUCCESS)

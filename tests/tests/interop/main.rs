@@ -9,3 +9,5 @@ mod subnet;
 mod tools;
 mod verbs;
 mod wireshark;
+#[cfg(feature = "unikernel")]
+mod unikernel;

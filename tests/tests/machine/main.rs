@@ -1,21 +1,56 @@
-//! The in-process machine and the testbed.
+//! The whole stack on every kind of in-process machine, and the machine's own checks.
 
-use tavor_hca::Profile;
+mod checks;
+mod threads;
+
+use tavor_ib::Duration;
 use tavor_sim::fabric::Fabric;
-use tavor_sim::host::{Testbed, VerbsHost};
+use tavor_sim::host::{HostConfig, IpHost, Peer, Testbed};
 use tavor_sim::machine::{MachineConfig, Quirks};
+use tavor_tests::echo;
+use tavor_tests::sockets::echo_tcp;
+use tavor_ulp::ipoib::Mode;
 
 #[test]
-fn hosts_come_up_and_free_everything_on_plain_and_awkward_machines() {
-    let mut testbed = Testbed::new(Fabric::builder().build().unwrap());
-    for quirks in [Quirks::NONE, Quirks::ALL] {
-        let config = MachineConfig {
-            quirks,
-            ..MachineConfig::default()
-        };
-        let machine = testbed.machine(&config).unwrap();
-        testbed.add(VerbsHost::boot(machine, &Profile::default()).unwrap());
+fn ping_tcp_and_sdp_work_on_plain_and_awkward_machines() {
+    let lazy_card = Quirks {
+        eager_card: false,
+        ..Quirks::ALL
+    };
+    for (quirks, mode) in [
+        (Quirks::NONE, Mode::Connected),
+        (Quirks::ALL, Mode::Datagram),
+        (lazy_card, Mode::Connected),
+    ] {
+        let mut testbed = Testbed::new(Fabric::builder().build().unwrap());
+        let [(near, near_config), (far, far_config)] = [0, 1].map(|index| {
+            let mut config = HostConfig::numbered(index);
+            config.ipoib.mode = mode;
+            (
+                testbed
+                    .machine(&MachineConfig {
+                        quirks,
+                        ..MachineConfig::default()
+                    })
+                    .unwrap(),
+                config,
+            )
+        });
+        let client = testbed.add(IpHost::boot(near, &near_config).unwrap());
+        testbed.add(Peer::boot(far, &far_config).unwrap());
+        testbed.run_until_up().unwrap();
+
+        for (index, cidr) in far_config.addresses.iter().enumerate() {
+            let (server, data) = (
+                (cidr.address(), Peer::PORT).into(),
+                echo::noise(600_000 + index),
+            );
+            testbed
+                .ping(client, cidr.address(), Duration::from_secs(5))
+                .unwrap();
+            echo_tcp(&mut testbed, client, cidr.address(), &data, |_| ()).unwrap();
+            assert!(echo::over_sdp(&mut testbed, client, server, &data).unwrap() == data);
+        }
+        testbed.finish().unwrap();
     }
-    testbed.run_until_up().unwrap();
-    testbed.finish().unwrap();
 }

@@ -5,7 +5,7 @@ mod image;
 use std::fmt::Display;
 
 use anyhow::{Result, ensure};
-use xshell::Shell;
+use xshell::{Shell, cmd};
 
 use crate::{root, toolchain};
 use image::Image;
@@ -25,13 +25,17 @@ const IMAGES: [(&str, Option<u64>); 3] = [
     ("everything", None),
 ];
 
+/// The image that is run.
+const MEASURED: &str = "measured";
+const STACK_LIMIT: u64 = 8 << 10;
+
 #[derive(clap::Args)]
 pub(crate) struct Args {
     /// Only this target
     #[arg(value_parser = TARGETS)]
     target: Option<String>,
     /// Only this image, and without defmt
-    #[arg(value_parser = IMAGES.map(|image| image.0))]
+    #[arg(value_parser = Vec::from_iter(IMAGES.iter().map(|image| image.0).chain([MEASURED])))]
     image: Option<String>,
     /// List each image's functions, with their sizes and stack frames
     #[arg(long)]
@@ -44,12 +48,8 @@ pub(crate) fn run(sh: &Shell, args: &Args) -> Result<()> {
     let mut faults = Vec::new();
     let mut table = vec![row("target", "image", "code", "constants")];
     for target in TARGETS.into_iter().filter(|it| is_wanted(it, &args.target)) {
-        build(
-            sh,
-            target,
-            &Vec::from_iter(images.iter().flat_map(|image| ["--bin", image.0])),
-        )?;
         for &(name, limit) in &images {
+            build(sh, target, &["--bin", name])?;
             let image = Image::read(&path(target, name))?;
             table.push(row(target, name, image.code, image.constants));
             for way in image.ways_to_panic() {
@@ -64,6 +64,15 @@ pub(crate) fn run(sh: &Shell, args: &Args) -> Result<()> {
                 println!("{target} {name}:\n{}", image.listing());
             }
         }
+        if target == SMALLEST && is_wanted(MEASURED, &args.image) {
+            let depth = stack_depth(sh)?;
+            table.push(row(target, "deepest stack", depth, ""));
+            if depth > STACK_LIMIT {
+                faults.push(format!(
+                    "the stack went deeper than its limit of {STACK_LIMIT} bytes"
+                ));
+            }
+        }
         if args.image.is_none() {
             build(sh, target, &["--bin", "stack", "--features", "defmt"])?;
             let image = Image::read(&path(target, "stack"))?;
@@ -74,6 +83,17 @@ pub(crate) fn run(sh: &Shell, args: &Args) -> Result<()> {
     ensure!(faults.is_empty(), "{}", faults.join("\n"));
     println!("No limit is exceeded, and no image without defmt can panic.");
     Ok(())
+}
+
+/// Runs the stack on an emulated CPU, and gives the bytes of call stack that it used.
+fn stack_depth(sh: &Shell) -> Result<u64> {
+    build(sh, SMALLEST, &["--bin", MEASURED])?;
+    let runner =
+        "--quiet --package tavor-tests --features linux --bin tavor-stack-depth".split(' ');
+    let image = path(SMALLEST, MEASURED);
+    Ok(cmd!(sh, "cargo run {runner...} -- {image}")
+        .read()?
+        .parse()?)
 }
 
 fn build(sh: &Shell, target: &str, selection: &[&str]) -> Result<()> {
