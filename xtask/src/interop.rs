@@ -7,13 +7,14 @@ use xshell::{Shell, cmd};
 
 /// Runs the tests that `arguments` select, one at a time: each guest can keep a core busy.
 pub(crate) fn run(sh: &Shell, arguments: &[OsString]) -> Result<()> {
+    crate::unikernel::build(sh)?;
     let selection = [
         "-p",
         "tavor-sim",
         "-p",
         "tavor-tests",
         "--features",
-        "tavor-tests/linux",
+        "tavor-tests/unikernel",
     ];
     // Some of the tests start these programs as a user would.
     cmd!(sh, "cargo build {selection...} --bins").run()?;
