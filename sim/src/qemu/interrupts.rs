@@ -89,11 +89,55 @@ impl InterruptSocket {
         if !inbox.receive(&self.socket)? {
             return Err(Error::Closed);
         }
-        if inbox.bytes.contains(&b'F') {
+        if inbox.bytes.iter().any(|byte| !b"OK\n".contains(byte)) {
             return Err(Error::Protocol("QEMU refused an interrupt"));
         }
         let answers = inbox.bytes.iter().filter(|&&byte| byte == b'\n').count();
         self.answers_due = self.answers_due.saturating_sub(answers);
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::{self, Write};
+
+    use super::*;
+
+    #[test]
+    fn a_stalled_qemu_later_hears_of_each_waiting_interrupt_once() {
+        let (ours, mut qemu) = UnixStream::pair().unwrap();
+        let mut socket = InterruptSocket::new(ours, Board::I440fx);
+        let mut pending = Pending::default();
+        for round in 0..10_000 {
+            pending.message(0xfee0_0000, round % 2);
+            socket.flush(&mut pending, 10).unwrap();
+        }
+        qemu.write_all("OK\n".repeat(STALLED).as_bytes()).unwrap();
+        socket.receive().unwrap();
+        socket.flush(&mut pending, 10).unwrap();
+        drop(socket);
+        let both = "writel 0xfee00000 0x0\nwritel 0xfee00000 0x1\n";
+        assert_eq!(
+            io::read_to_string(qemu).unwrap(),
+            both.repeat(STALLED / 2 + 1)
+        );
+    }
+
+    #[test]
+    fn the_pin_follows_its_line_but_never_off_the_end_of_the_apic() {
+        let (ours, qemu) = UnixStream::pair().unwrap();
+        let mut socket = InterruptSocket::new(ours, Board::I440fx);
+        let mut pending = Pending {
+            pin: true,
+            ..Pending::default()
+        };
+        for line in [10, 10, 11, 255] {
+            socket.flush(&mut pending, line).unwrap();
+        }
+        drop(socket);
+        let sent = io::read_to_string(qemu).unwrap();
+        let levels = sent.replace("set_irq_in /machine/i440fx/ioapic unnamed-gpio-in ", "");
+        assert_eq!(levels, "10 1\n10 0\n11 1\n11 0\n");
     }
 }

@@ -8,8 +8,8 @@ use std::process::Command;
 
 use rustix::io::{FdFlags, fcntl_setfd};
 
-use super::options::Plan;
-use super::{Board, Error, Unsuitable};
+use super::plan::Plan;
+use super::{Board, Error, Unsuitable, cpus};
 
 /// The model's ends of the sockets of one virtual machine: what a server needs to take it in.
 #[derive(Debug)]
@@ -30,7 +30,7 @@ pub fn add_hca(words: &[OsString]) -> Result<(Command, Plug), Error> {
     let (interrupts, their_interrupts) = UnixStream::pair()?;
 
     let mut command = Command::new(program);
-    command.args(arguments);
+    command.args(cpus::take_turns(program, arguments)?);
     if let Some(size) = ram {
         let backend = format!("memory-backend-memfd,id=tavor-ram,size={size},share=on");
         command.args(["-object", &backend, "-machine", "memory-backend=tavor-ram"]);

@@ -6,10 +6,12 @@
 
 mod attachment;
 mod board;
+mod cpus;
 mod interrupts;
 mod launch;
 mod memory;
 mod options;
+mod plan;
 mod protocol;
 pub(crate) mod socket;
 
@@ -18,7 +20,7 @@ use std::io::{self, ErrorKind};
 pub(crate) use attachment::Attachment;
 use board::Board;
 pub use launch::{Plug, add_hca};
-pub use options::Unsuitable;
+pub use plan::Unsuitable;
 
 /// Why a virtual machine could not get an HCA, or lost it.
 #[derive(Debug, thiserror::Error)]

@@ -1,151 +1,59 @@
-//! Reads as much of a QEMU command line as it takes to add a device to it.
+//! Reads a QEMU command line, as far as that can be done without knowing every option.
 
 use std::ffi::OsString;
 
-use super::Board;
+/// The names of the option that describes the machine.
+pub(super) const MACHINE: &[&str] = &["machine", "M"];
 
-/// Why the HCA cannot be added to a QEMU command line.
-#[derive(Debug, PartialEq, Eq, thiserror::Error)]
-#[non_exhaustive]
-pub enum Unsuitable {
-    /// There is no program to run.
-    #[error("the QEMU command is empty")]
-    Empty,
-    /// The machine is not a PC with a PCI bus.
-    #[error("the HCA needs `-machine pc` or `-machine q35`, not `{0}`")]
-    Machine(String),
-    /// The command gives the guest RAM that another process cannot safely map.
-    #[error(
-        "the HCA cannot reach the RAM from `{0}`: remove that, or use a memory-backend-memfd with share=on"
-    )]
-    Memory(String),
-    /// The command has an IOMMU, which QEMU does not apply to the HCA's DMA.
-    #[error("the HCA cannot sit behind `{0}`: remove that device")]
-    Iommu(String),
-    /// Every slot that would do is taken.
-    #[error("no PCI slot is free for the HCA")]
-    NoSlot,
+/// One option.
+pub(super) struct Entry {
+    pub(super) name: String,
+    /// Its value, as `key=value` items between commas. Empty for a flag.
+    pub(super) list: String,
+    /// Which of the arguments its name is.
+    pub(super) position: usize,
 }
 
-/// What the user's own options decide.
-#[derive(Debug, PartialEq, Eq)]
-pub(super) struct Plan {
-    pub(super) board: Board,
-    pub(super) slot: u8,
-    /// The size of the shared RAM to add, unless the command brings its own.
-    pub(super) ram: Option<String>,
-}
-
-impl Plan {
-    pub(super) fn read(arguments: &[OsString]) -> Result<Self, Unsuitable> {
-        let options = Options::new(arguments);
-        let mut drivers = options.values(&["device"], "driver", "driver");
-        if let Some(iommu) = drivers.find(|driver| driver.contains("iommu")) {
-            return Err(Unsuitable::Iommu(iommu.into()));
-        }
-        let slot = free_slot(&options)?;
-        let machine = options
-            .values(MACHINE, "type", "type")
-            .last()
-            .unwrap_or("pc");
-        let board = match machine {
-            name if name == "q35" || name.starts_with("pc-q35") => Board::Q35 { slot },
-            name if name == "pc" || name.starts_with("pc-i440fx") => Board::I440fx,
-            name => return Err(Unsuitable::Machine(name.into())),
-        };
-        let ram = ram_to_add(&options)?;
-        Ok(Self { board, slot, ram })
-    }
-}
-
-const MACHINE: &[&str] = &["machine", "M"];
-
-/// QEMU gives out slots from the bottom, so a high one moves none of the user's devices. On `pc`
-/// the first two share no interrupt line with slots 3 and 4, where those devices start.
-fn free_slot(options: &Options) -> Result<u8, Unsuitable> {
-    let taken: Vec<_> = options
-        .values(&["device"], "driver", "addr")
-        .filter_map(|address| {
-            let slot = address.split('.').next()?.trim_start_matches("0x");
-            u8::from_str_radix(slot, 16).ok()
-        })
-        .collect();
-    let free = (3..=22).rev().find(|slot| !taken.contains(slot));
-    free.ok_or(Unsuitable::NoSlot)
-}
-
-fn ram_to_add(options: &Options) -> Result<Option<String>, Unsuitable> {
-    if options.named(&["mem-path"]).next().is_some() {
-        return Err(Unsuitable::Memory("-mem-path".into()));
-    }
-    let main: Vec<_> = options
-        .values(MACHINE, "type", "memory-backend")
-        .chain(options.values(&["numa"], "type", "memdev"))
-        .collect();
-    let plugged = options.named(&["device"]).filter_map(|device| {
-        let driver = value(device, "driver", "driver")?;
-        let is_ram = driver == "pc-dimm" || driver.starts_with("virtio-mem");
-        value(device, "driver", "memdev").filter(|_| is_ram)
-    });
-    for id in main.iter().copied().chain(plugged) {
-        let shared = options.named(&["object"]).any(|object| {
-            let get = |key| value(object, "qom-type", key);
-            let off = |key| matches!(get(key), Some("off" | "no" | "false" | "n"));
-            get("id") == Some(id)
-                && get("qom-type") == Some("memory-backend-memfd")
-                && !off("share")
-                && !off("seal")
-        });
-        if !shared {
-            return Err(Unsuitable::Memory(id.into()));
-        }
-    }
-    // 128 MiB is QEMU's default, and `-m` alone counts in MiB where a backend counts in bytes.
-    let size = options
-        .values(&["m"], "size", "size")
-        .last()
-        .unwrap_or("128");
-    let unit = if size.ends_with(|last: char| last.is_ascii_digit()) {
-        "M"
-    } else {
-        ""
-    };
-    Ok(main.is_empty().then(|| format!("{size}{unit}")))
-}
-
-/// Each option's name, with the word after it as a list of `key=value`.
-struct Options(Vec<(String, String)>);
+pub(super) struct Options(Vec<Entry>);
 
 impl Options {
-    fn new(arguments: &[OsString]) -> Self {
-        let mut options = Vec::new();
+    pub(super) fn new(arguments: &[OsString]) -> Self {
+        let mut entries = Vec::new();
         let mut words = arguments
             .iter()
             .map(|word| word.to_string_lossy())
+            .enumerate()
             .peekable();
-        while let Some(word) = words.next() {
+        while let Some((position, word)) = words.next() {
             let Some(name) = word.strip_prefix("--").or(word.strip_prefix('-')) else {
                 continue;
             };
             // Only free text can look like an option without being one.
             let is_text = matches!(name, "append" | "name");
-            if let Some(list) = words.next_if(|next| is_text || !next.starts_with('-')) {
-                options.push((name.into(), flatten(&list)));
-            }
+            let list = words.next_if(|(_, next)| is_text || !next.starts_with('-'));
+            entries.push(Entry {
+                name: name.into(),
+                list: list.map(|(_, list)| flatten(&list)).unwrap_or_default(),
+                position,
+            });
         }
-        Self(options)
+        Self(entries)
     }
 
-    fn named<'a>(&'a self, names: &'a [&str]) -> impl Iterator<Item = &'a str> {
-        let wanted = self
-            .0
+    /// The options that have one of these names.
+    pub(super) fn entries<'a>(&'a self, names: &'a [&str]) -> impl Iterator<Item = &'a Entry> {
+        self.0
             .iter()
-            .filter(|(name, _)| names.contains(&name.as_str()));
-        wanted.map(|(_, list)| list.as_str())
+            .filter(|entry| names.contains(&entry.name.as_str()))
+    }
+
+    /// Their values.
+    pub(super) fn named<'a>(&'a self, names: &'a [&str]) -> impl Iterator<Item = &'a str> {
+        self.entries(names).map(|entry| entry.list.as_str())
     }
 
     /// The value of `key` in each option of these names that has it.
-    fn values<'a>(
+    pub(super) fn values<'a>(
         &'a self,
         names: &'a [&str],
         implied: &'a str,
@@ -167,7 +75,7 @@ fn flatten(list: &str) -> String {
 }
 
 /// The last value of `key` in `list`, whose first item may leave out the key `implied`.
-fn value<'a>(list: &'a str, implied: &str, key: &str) -> Option<&'a str> {
+pub(super) fn value<'a>(list: &'a str, implied: &str, key: &str) -> Option<&'a str> {
     let items = list.split(',').enumerate().filter_map(|(place, item)| {
         let bare = (place == 0).then_some((implied, item));
         item.split_once('=').or(bare)
@@ -176,79 +84,4 @@ fn value<'a>(list: &'a str, implied: &str, key: &str) -> Option<&'a str> {
         .filter(|(name, _)| name.replace('_', "-") == key)
         .last();
     found.map(|(_, value)| value)
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn plan(line: &str) -> Result<Plan, Unsuitable> {
-        Plan::read(&line.split(' ').map(OsString::from).collect::<Vec<_>>())
-    }
-
-    #[test]
-    fn ram_follows_every_form_of_m() {
-        for (line, size) in [
-            ("-nographic", "128M"),
-            ("-m 512", "512M"),
-            ("--m 2G -smp 2", "2G"),
-            ("-enable-kvm -m 1.5g", "1.5g"),
-            ("-m slots=2,size=1024,maxmem=4G", "1024M"),
-            ("-m 1G,slots=2,maxmem=4G", "1G"),
-            ("-m 256 -m 1G -m slots=1,maxmem=2G", "1G"),
-            ("-m 256 -append -m 512", "256M"),
-        ] {
-            assert_eq!(plan(line).unwrap().ram.as_deref(), Some(size), "{line}");
-        }
-    }
-
-    #[test]
-    fn the_board_follows_every_form_of_machine() {
-        let q35 = Board::Q35 { slot: 22 };
-        for (line, board) in [
-            ("-machine accel=kvm:tcg", Board::I440fx),
-            ("-M pc-i440fx-7.2,accel=tcg", Board::I440fx),
-            ("-M q35", q35),
-            ("--machine accel=tcg,type=pc-q35-7.2", q35),
-            ("-machine q35 -machine smm=off", q35),
-        ] {
-            assert_eq!(plan(line).unwrap().board, board, "{line}");
-            assert_eq!(board.to_string().parse(), Ok(board));
-        }
-        assert_eq!(
-            plan("-M microvm"),
-            Err(Unsuitable::Machine("microvm".into()))
-        );
-    }
-
-    #[test]
-    fn a_taken_slot_is_passed_over() {
-        let line = r#"-device e1000,addr=0x16.0 -device {"driver":"edu","addr":"15"}"#;
-        assert_eq!(plan(line).unwrap().slot, 20);
-    }
-
-    #[test]
-    fn the_users_own_ram_must_be_shared() {
-        let with = |object| plan(&format!("-object {object} -machine pc,memory-backend=r"));
-        assert_eq!(with("memory-backend-memfd,id=r,size=1G").unwrap().ram, None);
-        let json = r#"{"qom-type":"memory-backend-memfd","id":"r","share":true}"#;
-        assert_eq!(with(json).unwrap().ram, None);
-        for private in [
-            "memory-backend-ram,id=r",
-            "memory-backend-memfd,id=r,share=off",
-        ] {
-            assert_eq!(with(private), Err(Unsuitable::Memory("r".into())));
-        }
-        for line in [
-            "-object memory-backend-ram,id=r -numa node,memdev=r",
-            "-object memory-backend-ram,id=r -device pc-dimm,memdev=r",
-            "-mem-path /dev/hugepages",
-        ] {
-            assert!(matches!(plan(line), Err(Unsuitable::Memory(_))), "{line}");
-        }
-        assert!(matches!(
-            plan("-device intel-iommu"),
-            Err(Unsuitable::Iommu(_))
-        ));
-    }
 }

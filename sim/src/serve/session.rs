@@ -4,10 +4,10 @@ use std::io::{self, Write};
 use std::os::fd::BorrowedFd;
 use std::path::PathBuf;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 
 use super::{Event, Server};
-use crate::fabric::FabricOptions;
+use crate::fabric::{FabricError, FabricOptions};
 use crate::host::{HostConfig, Peer, Testbed};
 use crate::machine::MachineConfig;
 
@@ -34,6 +34,8 @@ pub struct Session {
     /// The server, for machines to join.
     pub server: Server,
     peers: Testbed,
+    /// Why the capture ended early, if it did.
+    capture: Result<(), FabricError>,
 }
 
 impl Session {
@@ -51,17 +53,23 @@ impl Session {
     fn new(peers: Testbed, trace: bool, announce: bool) -> Result<Self> {
         let mut server = Server::new(peers.shared_fabric().clone(), move |node, event| {
             if announce || !matches!(event, Event::Joined | Event::Left) {
-                let line = format!("{}: {event}\n", node.escape_debug());
-                // The machines go on even if nobody reads the report any more.
-                io::stderr().write_all(line.as_bytes()).ok();
+                report(&format!("{}: {event}\n", node.escape_debug()));
             }
         })?;
         server.set_trace(trace);
-        Ok(Self { server, peers })
+        Ok(Self {
+            server,
+            peers,
+            capture: Ok(()),
+        })
     }
 
     /// Runs the peers, and takes one turn of the server. Returns whether one of `watched` is readable.
     pub fn turn(&mut self, watched: &[BorrowedFd<'_>]) -> Result<bool> {
+        if self.peers.fabric().capture_failed() {
+            self.capture = self.peers.fabric().finish_capture();
+            report("the capture could not be written, and has ended; the fabric goes on\n");
+        }
         let timeout = self.peers.poll_hosts().map(|due| due - self.peers.now());
         Ok(self.server.turn(timeout, watched)?)
     }
@@ -69,8 +77,14 @@ impl Session {
     /// Unplugs the machines, stops the peers, and completes the capture if there is one.
     pub fn finish(self) -> Result<()> {
         drop(self.server);
-        Ok(self.peers.finish()?)
+        self.peers.finish()?;
+        Ok(self.capture?)
     }
+}
+
+/// The machines go on even if nobody reads the report any more.
+fn report(line: &str) {
+    io::stderr().write_all(line.as_bytes()).ok();
 }
 
 /// Builds the fabric and boots its peers, still in virtual time, where a card's reset takes none.
@@ -84,7 +98,11 @@ fn boot_peers(options: &FabricOptions, reserved: Option<&str>) -> Result<Testbed
         .filter(|place| Some(place.node) != reserved);
     let mut names: Vec<_> = places.map(|place| place.name.clone()).collect();
     let mut peers = Testbed::new(fabric);
-    for &address in &options.peers {
+    for (count, &address) in options.peers.iter().enumerate() {
+        ensure!(
+            !options.peers[..count].contains(&address),
+            "two peers have the address {address}"
+        );
         let place = names
             .pop()
             .with_context(|| format!("no adapter is free for the peer {address}"))?;

@@ -11,6 +11,8 @@ use tavor_sim::chip::ChipConfig;
 use super::clock;
 use super::image::Image;
 
+/// What a share must not cover.
+const OWN_FOLDERS: [&str; 6] = ["/", "/boot", "/dev", "/lib", "/proc", "/sys"];
 /// Each takes a PCI slot.
 const SHARE_LIMIT: usize = 16;
 
@@ -31,7 +33,7 @@ pub struct Boot {
     /// The addresses of `ib0`, each in a /24 or a /64. By default a rig's nth guest has 192.0.2.n
     /// and 2001:db8::n.
     pub addresses: Vec<IpAddr>,
-    /// How many CPUs it has: 1 by default.
+    /// How many CPUs it has: 1 by default. They take turns on one thread of the host.
     pub cpus: u8,
     /// Its RAM in MiB: 1024 by default.
     pub memory: u32,
@@ -39,6 +41,8 @@ pub struct Boot {
     pub shares: Vec<PathBuf>,
     /// Parameters for `ib_mthca`, such as `msi_x=0`.
     pub driver_parameters: Vec<String>,
+    /// QEMU's kind of machine: `pc` by default.
+    pub machine: &'static str,
     /// Changes its card, for example to hide the DDR.
     pub card: fn(&mut ChipConfig),
     /// Whether booting lasts until port 1 is Active and `ib0` can send, which needs a subnet
@@ -55,6 +59,7 @@ impl Default for Boot {
             memory: 1024,
             shares: Vec::new(),
             driver_parameters: Vec::new(),
+            machine: "pc",
             card: |_| (),
             wait_for_link: true,
         }
@@ -76,14 +81,13 @@ impl Boot {
             let refusal = || format!("cannot share {}", share.display());
             let real = share.canonicalize().with_context(refusal)?;
             ensure!(real.is_dir(), "{}: it is not a folder", refusal());
+            let typed = path::absolute(share)?;
+            let is_own = |folder: &Path| OWN_FOLDERS.iter().any(|own| folder == Path::new(own));
             ensure!(
-                ["/", "/dev", "/proc", "/sys"]
-                    .iter()
-                    .all(|own| real != Path::new(own)),
+                !is_own(&real) && !is_own(&typed),
                 "{}: the guest needs its own",
                 refusal()
             );
-            let typed = path::absolute(share)?;
             let is_direct = typed.components().all(|part| part != Component::ParentDir);
             folders.extend(
                 [Some(real), is_direct.then_some(typed)]
@@ -97,7 +101,7 @@ impl Boot {
         folders.dedup_by(|inner, outer| inner.starts_with(outer));
         ensure!(
             folders.len() <= SHARE_LIMIT,
-            "a guest can have at most {SHARE_LIMIT} shared folders"
+            "a guest can have at most {SHARE_LIMIT} shared folders, counting /opt"
         );
         let shares = folders.into_iter().enumerate().map(|(n, folder)| Share {
             tag: format!("share{n}"),
@@ -110,11 +114,11 @@ impl Boot {
     /// console its standard output. There is no network device.
     pub(super) fn qemu_command(&self, image: &Image, shares: &[Share]) -> Vec<OsString> {
         let options = format!(
-            "qemu-system-x86_64 -accel tcg -cpu {CPU} -smp {} -m {} -nodefaults -no-user-config \
+            "qemu-system-x86_64 -machine {} -accel tcg -cpu {CPU} -smp {} -m {} -nodefaults -no-user-config \
              -display none -no-reboot -chardev file,id=console,path=/dev/stdout,append=on \
              -serial chardev:console -device virtio-serial-pci,max_ports=2 \
              -chardev socket,id=agent,fd=0 -device virtserialport,chardev=agent,nr=1",
-            self.cpus, self.memory
+            self.machine, self.cpus, self.memory
         );
         let mut words: Vec<OsString> = options.split(' ').map(OsString::from).collect();
         let arguments = format!("{KERNEL_ARGUMENTS} tsc_early_khz={}", clock::tsc_khz());

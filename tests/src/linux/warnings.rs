@@ -9,6 +9,8 @@ const HARMLESS: &[&str] = &[
     // Linux starts receiving on a port just before it registers the agent that sends its replies. A
     // subnet manager that is quick enough gets a query in between, and has to repeat it.
     "Unable to find port agent",
+    // QEMU's firmware leaves emulated CPUs with different memory types, which Linux puts right.
+    "mtrr: your CPUs had inconsistent",
     // On a busy host the guest's CPU stands still at times, which spoils its measurements of time.
     "Unable to calibrate against PIT",
     "hpet: Lost",
