@@ -2,8 +2,10 @@
 
 mod catastrophe;
 mod cm;
+mod ip;
 mod ipoib;
 mod mthca;
+mod programs;
 mod resilience;
 mod subnet;
 mod tools;

@@ -50,7 +50,8 @@ fn devinfo_reads_like_an_mt23108() -> Result<()> {
         "max_sge: 59 ",
         "max_cq: 65408 max_cqe: 131071 max_mr: 131056 ",
         "max_qp_rd_atom: 4 ",
-        "max_qp_init_rd_atom: 128 atomic_cap: ATOMIC_HCA (1) ",
+        "max_qp_init_rd_atom: 128 ",
+        "atomic_cap: ATOMIC_HCA (1) ",
         "max_mcast_grp: 8192 ",
         "max_srq: 960 max_srq_wr: 65535 ",
         "max_pkeys: 64 local_ca_ack_delay: 15 ",
@@ -74,5 +75,19 @@ fn drives_a_card_whose_ddr_is_hidden_from_two_cpus() -> Result<()> {
     let bars = guest.run("grep -c ib_mthca /proc/iomem")?;
     assert_eq!(bars.trim(), "2");
     guest.exchange(&guest, LOOPBACK)?;
+    rig.finish([guest])
+}
+
+#[test]
+fn works_on_q35_by_pin_with_ram_above_4_gib() -> Result<()> {
+    let mut rig = Rig::new(Fabric::builder())?;
+    let [guest] = rig.boot([Boot {
+        machine: "q35",
+        memory: 3072,
+        driver_parameters: vec!["msi_x=0".into()],
+        ..Boot::default()
+    }])?;
+    guest.run("grep -q '^100000000-.*System RAM' /proc/iomem")?;
+    assert_interrupts(&guest, "IO-APIC", 1)?;
     rig.finish([guest])
 }

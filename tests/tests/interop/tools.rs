@@ -69,10 +69,7 @@ fn rping(server: &Guest, client: &Guest) -> Result<()> {
 #[test]
 fn run_within_one_guest() -> Result<()> {
     let mut rig = Rig::new(Fabric::builder())?;
-    let [guest] = rig.boot([Boot {
-        cpus: 2,
-        ..Boot::default()
-    }])?;
+    let [guest] = rig.boot([Boot::default()])?;
     ping_pongs(&guest, &guest, 100)?;
     perftest(&guest, &guest, 100)?;
     rping(&guest, &guest)?;
