@@ -4,6 +4,7 @@ mod card;
 mod checker;
 mod commands;
 mod faults;
+mod footprint;
 mod hostile;
 mod memory;
 mod notification;

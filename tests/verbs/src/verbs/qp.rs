@@ -75,8 +75,8 @@ impl Qp {
     #[track_caller]
     pub fn post(&self, sends: &[Send]) {
         let post = self.card.ops().post_send.unwrap();
-        // SAFETY: the list lives through the call, and the card checks every key in it.
         Send::link(sends, |list| {
+            // SAFETY: the list lives through the call, and the card checks every key in it.
             done(unsafe { post(self.raw, list, &mut null_mut()) })
         });
     }
@@ -85,8 +85,8 @@ impl Qp {
     #[track_caller]
     pub fn receive(&self, first: u64, lists: &[&[ibv_sge]]) {
         let post = self.card.ops().post_recv.unwrap();
-        // SAFETY: the list lives through the call, and the card checks every key in it.
         link_receives(first, lists, |list| {
+            // SAFETY: the list lives through the call, and the card checks every key in it.
             done(unsafe { post(self.raw, list, &mut null_mut()) })
         });
     }
@@ -129,8 +129,8 @@ impl Srq {
     #[track_caller]
     pub fn receive(&self, first: u64, lists: &[&[ibv_sge]]) {
         let post = self.card.ops().post_srq_recv.unwrap();
-        // SAFETY: the list lives through the call, and the card checks every key in it.
         link_receives(first, lists, |list| {
+            // SAFETY: the list lives through the call, and the card checks every key in it.
             done(unsafe { post(self.raw, list, &mut null_mut()) })
         });
     }
