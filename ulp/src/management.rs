@@ -10,7 +10,7 @@ use tavor_ib::mad::Mad;
 use tavor_ib::verbs::{Control, Event, MadAddress};
 
 use crate::context::Client;
-use crate::mad::Exchanges;
+use crate::mad::{Exchanges, NEVER};
 use crate::ports::Ports;
 use crate::tools::WakerSlot;
 use crate::{Context, Storage, mad};
@@ -53,6 +53,7 @@ impl<'s, D: Control> Management<'s, D> {
     /// `seed` must differ from boot to boot: take it from a random source, a real-time clock or a
     /// cycle counter. Connection IDs and sequence numbers derive from it, and a peer that still
     /// remembers the last boot's connections ignores requests that repeat their IDs.
+    #[inline(never)]
     pub fn new(device: &D, storage: Storage<'s, D>, seed: u64) -> Self {
         let seed = seed ^ device.limits().node_guid.0.rotate_left(32);
         Self {
@@ -107,12 +108,15 @@ impl<'s, D: Control> Management<'s, D> {
         if self.poll_requested {
             return Some(Instant::ZERO);
         }
-        let at = Instant::earliest(device.poll_at(), self.requests.poll_at());
+        let at = device
+            .poll_at()
+            .unwrap_or(NEVER)
+            .min(self.requests.poll_at());
         #[cfg(feature = "sa")]
-        let at = Instant::earliest(at, self.queries.poll_at());
+        let at = at.min(self.queries.poll_at());
         #[cfg(feature = "cm")]
-        let at = Instant::earliest(at, self.cm.connections.poll_at());
-        at
+        let at = at.min(self.cm.connections.poll_at());
+        (at != NEVER).then_some(at)
     }
 
     /// Names the task to wake, once, when a call makes a poll due sooner than `poll_at` said.
@@ -131,7 +135,7 @@ impl<'s, D: Control> Management<'s, D> {
     }
 
     /// Releases every connection and leaves every group, telling each peer once without waiting
-    /// for its answer. Queue pairs stay the caller's to destroy.
+    /// for its answer, as far as QP1 has room. Queue pairs stay the caller's to destroy.
     pub fn shutdown(mut self, device: &mut D) {
         let cx = self.context(device);
         #[cfg(any(feature = "sa", feature = "cm"))]
@@ -197,6 +201,7 @@ impl<'s, D: Control> Management<'s, D> {
 
 impl<D: Control> Context<'_, '_, D> {
     /// Says whether the event is of no concern to the user.
+    #[inline(never)]
     fn handle_event(&mut self, event: Event) -> bool {
         if let Some(port) = self.management.ports.note(event) {
             log!(info, "port {} changed", port);
@@ -228,6 +233,7 @@ impl<D: Control> Context<'_, '_, D> {
         true
     }
 
+    #[inline(never)]
     fn dispatch(&mut self, from: &MadAddress, mad: &mut Mad) {
         if mad.header.method.is_response() {
             #[cfg(feature = "sa")]

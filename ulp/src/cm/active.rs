@@ -2,24 +2,25 @@
 
 use tavor_ib::mad::Mad;
 use tavor_ib::mad::cm::{
-    self, CommunicationId, PathClass, PathSpeed, ReadyToUse, Reply, Request, RequestFlags,
+    CommunicationId, Message, PathClass, PathSpeed, ReadyToUse, Reply, Request, RequestFlags,
     RequestPath, RequestRetry, RequestTransport, Subject, TimeoutField,
 };
 use tavor_ib::verbs::{self, Control, MadAddress, QpState, Service};
 use tavor_ib::{Duration, PortState, Psn, ServiceId, Timeout};
 
-use super::closing::rejection;
 use super::manager::{BY_LOCAL_QPN, BY_REMOTE_QPN};
-use super::record::{News, Record, State, Terms, ack_timeout, answer_time, padded, transport_code};
+use super::record::{
+    News, Record, State, Terms, ack_timeout, answer_time, check_length, copy, transport_code,
+};
 use super::{Cause, Connection, Endpoint, RejectReason};
-use crate::mad::Patience;
+use crate::mad::Span;
 use crate::tools::Key;
 use crate::{Context, Error, Path, Token};
 
 /// How often a request that was called stale is made anew.
 const STALE_RETRIES: u8 = 4;
 /// The pause before the first of those, in which the old connection is torn down. It doubles.
-const STALE_PAUSE_MILLIS: u64 = 20;
+const STALE_PAUSE: Span = Span::of(Duration::from_millis(20));
 
 impl<D: Control> Context<'_, '_, D> {
     /// Asks for a connection to `service` at the end of `path`.
@@ -35,7 +36,7 @@ impl<D: Control> Context<'_, '_, D> {
     ) -> Result<Connection, Error> {
         let (options, limits) = (&endpoint.options, self.device.limits());
         let transport = transport_code(options.transport).ok_or(verbs::Error::InvalidArgument)?;
-        let private_data = padded(endpoint.private_data)?;
+        check_length(endpoint.private_data, 92)?;
         let port = self.port(path.port)?;
         if port.state != PortState::Active {
             return Err(Error::PortDown);
@@ -47,11 +48,9 @@ impl<D: Control> Context<'_, '_, D> {
         self.management.cm.connections.reserve(self.device)?;
         endpoint.initialise(self.device, path, pkey_index)?;
 
-        let patience = Patience {
-            timeout: answer_time(path, options.response_timeout),
-            retries: options.message_retries.min(15),
-        };
-        let mut record = Record::new(State::Retrying, service, path, patience);
+        let timeout = answer_time(path, options.response_timeout);
+        let retries = options.message_retries.min(15);
+        let mut record = Record::new(State::Retrying, service, path, timeout, retries);
         record.path.mtu = path.mtu.min(limits.preferred_mtu);
         (record.qp, record.local_qpn) = (Some(endpoint.qp), endpoint.qpn);
         record.terms = Terms {
@@ -63,38 +62,32 @@ impl<D: Control> Context<'_, '_, D> {
             initiator_depth: options.initiator_depth.min(limits.initiator_depth),
             ..Terms::default()
         };
-        let request = Request {
-            service: service.into(),
-            guid: limits.node_guid.into(),
-            qpn: endpoint.qpn.into(),
-            responder_resources: record.terms.responder_resources,
-            initiator_depth: record.terms.initiator_depth,
-            transport: RequestTransport::new()
-                .with_remote_timeout(options.response_timeout)
-                .with_service(transport)
-                .with_flow_control(!options.srq),
-            psn: record.terms.receive_psn.into(),
-            retry: RequestRetry::new()
-                .with_local_timeout(options.response_timeout)
-                .with_retries(record.terms.retries),
-            pkey: pkey.into(),
-            flags: RequestFlags::new()
-                .with_mtu(record.path.mtu.code())
-                .with_rnr_retries(options.rnr_retries.min(7))
-                .with_message_retries(patience.retries)
-                .with_srq(options.srq),
-            primary: describe(path, limits.ack_delay),
-            private_data,
-            ..Request::default()
-        };
 
         let connections = &mut self.management.cm.connections;
         let key = connections.open(self.client, token, record)?;
         connections.table.index(BY_LOCAL_QPN, key, &endpoint.qpn);
-        if let Some((exchange, _)) = self.exchange(key) {
-            exchange.to = MadAddress::new(path.address_vector(), pkey_index);
-            exchange.mad.write(&request);
-        }
+        let (exchange, record) = connections.get_mut(key).ok_or(Error::Stale)?;
+        exchange.to = MadAddress::new(path.address_vector(), pkey_index);
+        let request = Request::begin(&mut exchange.mad, record.transaction);
+        (request.service, request.pkey) = (service.into(), pkey.into());
+        (request.guid, request.qpn) = (limits.node_guid.into(), endpoint.qpn.into());
+        request.responder_resources = record.terms.responder_resources;
+        request.initiator_depth = record.terms.initiator_depth;
+        request.psn.set(record.terms.receive_psn);
+        request.transport = RequestTransport::new()
+            .with_remote_timeout(options.response_timeout)
+            .with_service(transport)
+            .with_flow_control(!options.srq);
+        request.retry = RequestRetry::new()
+            .with_local_timeout(options.response_timeout)
+            .with_retries(record.terms.retries);
+        request.flags = RequestFlags::new()
+            .with_mtu(record.path.mtu.code())
+            .with_rnr_retries(options.rnr_retries.min(7))
+            .with_message_retries(retries)
+            .with_srq(options.srq);
+        request.primary = describe(path, limits.ack_delay);
+        copy(&mut request.private_data, endpoint.private_data);
         self.send_request(key);
         self.request_poll();
         Ok(Connection(key))
@@ -104,14 +97,13 @@ impl<D: Control> Context<'_, '_, D> {
     pub(super) fn send_request(&mut self, key: Key) -> Option<()> {
         let (id, transaction) = (self.management.cm.new_id(key), self.new_transaction());
         let (exchange, record) = self.exchange(key)?;
-        let mut request: Request = exchange.mad.read();
-        request.id.set(id);
-        exchange.mad = cm::message(transaction, &request);
+        Request::of_mut(&mut exchange.mad).id.set(id);
+        exchange.mad.header.transaction.set(transaction);
         (record.local_id, record.remote_id) = (id, CommunicationId(0));
         (record.state, record.transaction) = (State::RequestSent, transaction);
         record.extended = false;
-        let patience = record.patience;
-        self.management.cm.connections.start(key, patience);
+        let (timeout, retries) = (record.timeout, record.retries);
+        self.management.cm.connections.start(key, timeout, retries);
         Some(())
     }
 
@@ -121,7 +113,7 @@ impl<D: Control> Context<'_, '_, D> {
         if record.stale_retries >= STALE_RETRIES {
             return self.finish(key, Cause::Rejected(RejectReason::STALE_CONNECTION));
         }
-        let pause = Duration::from_millis(STALE_PAUSE_MILLIS << record.stale_retries);
+        let pause = Span(STALE_PAUSE.0 << record.stale_retries);
         record.stale_retries += 1;
         record.state = State::Retrying;
         let connections = &mut self.management.cm.connections;
@@ -133,20 +125,19 @@ impl<D: Control> Context<'_, '_, D> {
         &mut self,
         key: Option<Key>,
         from: &MadAddress,
-        mad: &Mad,
+        mad: &mut Mad,
     ) -> Option<()> {
-        let reply: Reply = mad.read();
-        let refusal = |reason| rejection(reply.ids.swapped(), Subject::REPLY, reason);
+        let reply = Reply::of(mad);
         let Some(key) = key else {
-            let refusal = refusal(RejectReason::INVALID_COMMUNICATION_ID);
-            return self.answer_message(from, mad, &refusal);
+            let reason = RejectReason::INVALID_COMMUNICATION_ID;
+            return self.turn_away(from, mad, Subject::REPLY, reason);
         };
         if self.record(key)?.state != State::RequestSent {
             return self.receive_repeat(key, Subject::REPLY);
         }
         let (guid, qpn) = (reply.guid.get(), reply.qpn.get());
         if let Some(old) = self.management.cm.by_remote_qpn(guid, qpn) {
-            self.answer_message(from, mad, &refusal(RejectReason::STALE_CONNECTION));
+            self.turn_away(from, mad, Subject::REPLY, RejectReason::STALE_CONNECTION);
             self.abort(old, Cause::Stale);
             return self.retry_stale(key);
         }
@@ -176,11 +167,7 @@ impl<D: Control> Context<'_, '_, D> {
             return self.abort(key, Cause::Device(error));
         }
         let (exchange, record) = self.exchange(key)?;
-        let ready = ReadyToUse {
-            ids: record.ids(),
-            ..ReadyToUse::default()
-        };
-        exchange.mad.write(&ready);
+        ReadyToUse::begin(&mut exchange.mad, record.transaction).ids = record.ids();
         record.state = State::Established;
         self.management.cm.connections.send_once(self.device, key);
         self.tell(key, News::ESTABLISHED)

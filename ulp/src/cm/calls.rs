@@ -3,7 +3,7 @@
 use tavor_ib::Instant;
 use tavor_ib::verbs::Control;
 
-use super::record::{State, padded};
+use super::record::{State, check_length};
 use super::{Cause, Connection, Event, Peer, RejectReason};
 use crate::{Context, Error};
 
@@ -42,10 +42,10 @@ impl<D: Control> Context<'_, '_, D> {
         reason: RejectReason,
         private_data: &[u8],
     ) -> Result<(), Error> {
-        let private_data = padded(private_data)?;
+        check_length(private_data, 148)?;
         let state = *self.state_of(connection)?;
         if state.undecided().is_some() {
-            self.refuse(connection.0, reason, &private_data, Cause::Disconnected);
+            self.refuse(connection.0, reason, private_data, Cause::Disconnected);
         } else if !state.is_ending() {
             return Err(Error::WrongState);
         }

@@ -1,28 +1,39 @@
 //! Every way in which a connection ends: REJ, DREQ and DREP, and the timewait after them.
 
+use tavor_ib::Guid;
 use tavor_ib::mad::Mad;
-use tavor_ib::mad::cm::{self, DisconnectReply, DisconnectRequest, Ids, Reject, Subject};
+use tavor_ib::mad::cm::{
+    CommunicationId, DisconnectReply, DisconnectRequest, Message, Reject, Reply, Subject,
+};
 use tavor_ib::verbs::{Control, MadAddress, QpState};
-use tavor_ib::{Guid, Timeout};
 
-use super::manager::{BY_LOCAL_QPN, BY_REMOTE_QPN};
-use super::record::{News, State};
+use super::manager::{BY_LOCAL_QPN, BY_REMOTE_QPN, begin_answer};
+use super::record::{News, State, capped, copy};
 use super::{Cause, RejectReason};
 use crate::Context;
 use crate::context::Client;
+use crate::mad::answer;
 use crate::tools::Key;
 
-/// A reject with no details.
-pub(super) fn rejection(ids: Ids, subject: Subject, reason: RejectReason) -> Reject {
-    Reject {
-        ids,
-        subject,
-        reason: reason.into(),
-        ..Reject::default()
-    }
-}
-
 impl<D: Control> Context<'_, '_, D> {
+    /// Answers a request or reply with a reject, keeping nothing.
+    pub(super) fn turn_away(
+        &mut self,
+        from: &MadAddress,
+        mad: &mut Mad,
+        subject: Subject,
+        reason: RejectReason,
+    ) -> Option<()> {
+        // In a request the second ID is reserved.
+        let mut ids = Reply::of(mad).ids.swapped();
+        if subject == Subject::REQUEST {
+            ids.local.set(CommunicationId(0));
+        }
+        let reject: &mut Reject = begin_answer(mad);
+        (reject.ids, reject.subject, reject.reason) = (ids, subject, reason.into());
+        answer(self.device, from, mad)
+    }
+
     /// Ends a connection from this side, with whichever message its state calls for.
     pub(super) fn abort(&mut self, key: Key, cause: Cause) -> Option<()> {
         let reason = match (self.record(key)?.state, cause) {
@@ -34,7 +45,7 @@ impl<D: Control> Context<'_, '_, D> {
             (_, Cause::Disconnected) => RejectReason::CONSUMER,
             _ => RejectReason::NO_RESOURCES,
         };
-        self.refuse(key, reason, &[0; _], cause)
+        self.refuse(key, reason, &[], cause)
     }
 
     /// Ends a connection that is being set up.
@@ -42,19 +53,19 @@ impl<D: Control> Context<'_, '_, D> {
         &mut self,
         key: Key,
         reason: RejectReason,
-        private_data: &[u8; 148],
+        private_data: &[u8],
         cause: Cause,
     ) -> Option<()> {
         let guid = self.device.limits().node_guid;
         let (exchange, record) = self.exchange(key)?;
-        let subject = record.state.undecided().unwrap_or(Subject::OTHER);
-        let mut reject = rejection(record.ids(), subject, reason);
-        reject.private_data = *private_data;
+        let reject = Reject::begin(&mut exchange.mad, record.transaction);
+        (reject.ids, reject.reason) = (record.ids(), reason.into());
+        reject.subject = record.state.undecided().unwrap_or(Subject::OTHER);
+        copy(&mut reject.private_data, private_data);
         if reason == RejectReason::TIMEOUT {
             *reject.info.first_chunk_mut()? = guid.0.to_be_bytes();
             reject.info_length = 2 * 8;
         }
-        exchange.mad = cm::message(record.transaction, &reject);
         self.finish(key, cause);
         self.management.cm.connections.send_once(self.device, key);
         Some(())
@@ -64,15 +75,11 @@ impl<D: Control> Context<'_, '_, D> {
         self.retire(key);
         let transaction = self.new_transaction();
         let (exchange, record) = self.exchange(key)?;
-        let request = DisconnectRequest {
-            ids: record.ids(),
-            remote_qpn: record.remote_qpn.into(),
-            ..DisconnectRequest::default()
-        };
-        exchange.mad = cm::message(transaction, &request);
+        let request = DisconnectRequest::begin(&mut exchange.mad, transaction);
+        (request.ids, request.remote_qpn) = (record.ids(), record.remote_qpn.into());
         record.state = State::DisconnectSent;
-        let patience = record.patience;
-        self.management.cm.connections.start(key, patience);
+        let (timeout, retries) = (record.timeout, record.retries);
+        self.management.cm.connections.start(key, timeout, retries);
         // A client that asked for this hears when the peer has; any other must hear at once.
         if cause != Cause::Disconnected {
             self.report_closed(key, cause);
@@ -84,9 +91,9 @@ impl<D: Control> Context<'_, '_, D> {
         &mut self,
         key: Option<Key>,
         from: &MadAddress,
-        mad: &Mad,
+        mad: &mut Mad,
     ) -> Option<()> {
-        let request: DisconnectRequest = mad.read();
+        let request = DisconnectRequest::of(mad);
         if let Some(key) = key {
             let record = self.record(key)?;
             let state = record.state;
@@ -101,11 +108,9 @@ impl<D: Control> Context<'_, '_, D> {
                 self.finish(key, Cause::Disconnected);
             }
         }
-        let reply = DisconnectReply {
-            ids: request.ids.swapped(),
-            ..DisconnectReply::default()
-        };
-        self.answer_message(from, mad, &reply)
+        let ids = request.ids.swapped();
+        begin_answer::<DisconnectReply>(mad).ids = ids;
+        answer(self.device, from, mad)
     }
 
     pub(super) fn receive_reject(&mut self, key: Option<Key>, reject: &Reject) -> Option<()> {
@@ -136,7 +141,7 @@ impl<D: Control> Context<'_, '_, D> {
         self.retire(key);
         let record = self.record(key)?;
         record.state = State::Timewait;
-        let packets = record.terms.ack_timeout.min(Timeout::new(24)).duration();
+        let packets = capped(record.terms.ack_timeout);
         // A reject may be lost, and the repeat that follows must not pass for something new.
         let repeats = state.undecided().is_some() || state == State::ReplySent;
         let repeats = repeats.then(|| record.repeat_time());

@@ -1,9 +1,9 @@
 //! The manager's tables, and what routes messages, timers and events to a connection.
 
 use tavor_ib::mad::cm::{
-    self, AlternatePathReply, CommunicationId, DisconnectReply, DisconnectRequest, Ids,
-    LoadAlternatePath, ReadyToUse, Receipt, Reject, Reply, Request, ServiceRequest, Subject,
-    TimeoutField,
+    AlternatePathReply, CommunicationId, DisconnectReply, DisconnectRequest, Ids,
+    LoadAlternatePath, Message, ReadyToUse, Receipt, Reject, Reply, Request, ServiceRequest,
+    Subject, TimeoutField,
 };
 use tavor_ib::mad::{Attribute, Class, Mad, Method};
 use tavor_ib::verbs::{self, Control, Event, MadAddress, QpState};
@@ -14,7 +14,7 @@ use super::record::{News, Record, State, answer_time};
 use super::{Cause, RejectReason};
 use crate::Context;
 use crate::context::Client;
-use crate::mad::{Exchange, Exchanges, Room, answer};
+use crate::mad::{Exchange, Exchanges, Room, Span, answer};
 use crate::tools::{Index, Key, Slot, Store, Table};
 
 /// Finds a connection by its own queue pair, while that is the manager's.
@@ -93,6 +93,11 @@ impl<'s, Qp: Copy> Manager<'s, Qp> {
     }
 }
 
+/// Turns a message into a blank answer in the same transaction.
+pub(super) fn begin_answer<M: Message>(mad: &mut Mad) -> &mut M {
+    M::begin(mad, mad.header.transaction.get())
+}
+
 impl<D: Control> Context<'_, '_, D> {
     pub(super) fn exchange(&mut self, key: Key) -> Option<(&mut Exchange, &mut Record<D::Qp>)> {
         self.management.cm.connections.get_mut(key)
@@ -115,7 +120,9 @@ impl<D: Control> Context<'_, '_, D> {
         record.map_or(Ok(()), |record| record.modify(self.device, to))
     }
 
-    pub(crate) fn receive_message(&mut self, from: &MadAddress, mad: &Mad) -> Option<()> {
+    /// Acts on a message. An answer of which nothing is kept is written over it.
+    #[inline(never)]
+    pub(crate) fn receive_message(&mut self, from: &MadAddress, mad: &mut Mad) -> Option<()> {
         let header = &mad.header;
         if (header.class, header.method) != (Class::CONNECTION, Method::SEND) {
             return None;
@@ -127,46 +134,30 @@ impl<D: Control> Context<'_, '_, D> {
         if !header.has_known_version() {
             return None;
         }
-        let ids = mad.read::<ReadyToUse>().ids;
+        let ids = ReadyToUse::of(mad).ids;
         let key = self.management.cm.by_ids(ids);
         let state = key.and_then(|key| Some(self.record(key)?.state));
         match attribute {
             Reply::ID => self.receive_reply(key, from, mad),
             ReadyToUse::ID => self.establish_accepted(key?),
-            Receipt::ID => self.receive_receipt(key?, &mad.read()),
-            Reject::ID => self.receive_reject(key, &mad.read()),
+            Receipt::ID => self.receive_receipt(key?, Receipt::of(mad)),
+            Reject::ID => self.receive_reject(key, Reject::of(mad)),
             DisconnectRequest::ID => self.receive_disconnect(key, from, mad),
             DisconnectReply::ID if state == Some(State::DisconnectSent) => {
                 self.finish(key?, Cause::Disconnected)
             }
             ServiceRequest::ID => self.receive_service_request(from, mad),
             LoadAlternatePath::ID => {
-                let reply = AlternatePathReply {
-                    ids: ids.swapped(),
-                    status: match state {
-                        Some(State::Established | State::ReplySent) => {
-                            AlternatePathReply::UNSUPPORTED
-                        }
-                        _ => AlternatePathReply::UNKNOWN_CONNECTION,
-                    },
-                    ..AlternatePathReply::default()
+                let reply: &mut AlternatePathReply = begin_answer(mad);
+                reply.ids = ids.swapped();
+                reply.status = match state {
+                    Some(State::Established | State::ReplySent) => AlternatePathReply::UNSUPPORTED,
+                    _ => AlternatePathReply::UNKNOWN_CONNECTION,
                 };
-                self.answer_message(from, mad, &reply)
+                answer(self.device, from, mad)
             }
             _ => None,
         }
-    }
-
-    /// Answers `mad` in its own transaction, keeping nothing.
-    pub(super) fn answer_message(
-        &mut self,
-        from: &MadAddress,
-        mad: &Mad,
-        body: &impl Attribute,
-    ) -> Option<()> {
-        let reply = cm::message(mad.header.transaction.get(), body);
-        answer(self.device, from, &reply);
-        Some(())
     }
 
     /// The peer has repeated its request or reply, so our answer is late or was lost.
@@ -193,28 +184,25 @@ impl<D: Control> Context<'_, '_, D> {
     }
 
     /// Asks the peer to wait for the client's decision.
+    #[inline(never)]
     pub(super) fn send_receipt(&mut self, key: Key) -> Option<()> {
         let (exchange, record) = self.exchange(key)?;
-        let receipt = Receipt {
-            ids: record.ids(),
-            subject: record.state.undecided()?,
-            service_timeout: TimeoutField::new().with_timeout(SERVICE_TIMEOUT),
-            ..Receipt::default()
-        };
-        let (to, mad) = (exchange.to, cm::message(record.transaction, &receipt));
+        let (to, mut mad) = (exchange.to, Mad::default());
+        let receipt = Receipt::begin(&mut mad, record.transaction);
+        (receipt.ids, receipt.subject) = (record.ids(), record.state.undecided()?);
+        receipt.service_timeout = TimeoutField::new().with_timeout(SERVICE_TIMEOUT);
         record.peer_timeout = answer_time(&record.path, SERVICE_TIMEOUT);
         if let State::RequestReceived | State::ReplyReceived = record.state {
             self.await_decision(key);
         }
-        answer(self.device, &to, &mad);
-        Some(())
+        answer(self.device, &to, &mad)
     }
 
     /// Waits for the client for as long as the peer will, in case its parting reject is lost.
     pub(super) fn await_decision(&mut self, key: Key) -> Option<()> {
         let record = self.record(key)?;
-        let tries = u32::from(record.patience.retries) + 1;
-        let limit = record.peer_timeout.saturating_mul(tries);
+        let tries = u32::from(record.retries) + 1;
+        let limit = Span(record.peer_timeout.0.saturating_mul(tries));
         let connections = &mut self.management.cm.connections;
         connections.wait_until(key, self.now + limit);
         Some(())
@@ -258,6 +246,7 @@ impl<D: Control> Context<'_, '_, D> {
         any
     }
 
+    #[inline(never)]
     fn expire(&mut self, key: Key) -> Option<()> {
         let (exchange, record) = self.exchange(key)?;
         match record.state {
@@ -267,9 +256,7 @@ impl<D: Control> Context<'_, '_, D> {
             State::RequestSent
             | State::ReplySent
             | State::RequestReceived
-            | State::ReplyReceived => {
-                self.refuse(key, RejectReason::TIMEOUT, &[0; _], Cause::TimedOut)
-            }
+            | State::ReplyReceived => self.refuse(key, RejectReason::TIMEOUT, &[], Cause::TimedOut),
             State::DisconnectSent => self.finish(key, Cause::Disconnected),
             State::Timewait if exchange.client != Client::NOBODY => {
                 record.state = State::Idle;
@@ -284,6 +271,7 @@ impl<D: Control> Context<'_, '_, D> {
     }
 
     /// Ends a connection whose port no longer has its address or partition.
+    #[inline(never)]
     fn check_path(&mut self, key: Key) -> Option<()> {
         let (exchange, record) = self.exchange(key).filter(|(_, r)| !r.state.is_ending())?;
         let (path, index) = (record.path, exchange.to.pkey_index);

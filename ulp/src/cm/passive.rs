@@ -2,17 +2,16 @@
 
 use tavor_ib::mad::Mad;
 use tavor_ib::mad::cm::{
-    self, CommunicationId, Ids, Reply, ReplyFlags, Request, ServiceReply, ServiceRequest, Subject,
+    Message, Reply, ReplyFlags, Request, ServiceReply, ServiceRequest, Subject,
 };
 use tavor_ib::verbs::{self, Control, MadAddress, QpState, Service};
 use tavor_ib::{Instant, Lid, Mtu, Psn, QKey, Qpn, ServiceId, Timeout};
 
-use super::closing::rejection;
-use super::manager::{BY_LOCAL_QPN, BY_REMOTE_QPN, BY_REQUEST};
-use super::record::{News, Record, State, Terms, answer_time, padded, transport_code};
+use super::manager::{BY_LOCAL_QPN, BY_REMOTE_QPN, BY_REQUEST, begin_answer};
+use super::record::{News, Record, State, Terms, answer_time, check_length, copy, transport_code};
 use super::{Cause, Connection, Endpoint, Listen, Listener, RejectReason};
 use crate::context::Client;
-use crate::mad::Patience;
+use crate::mad::answer;
 use crate::tools::{Index, Key};
 use crate::{Context, Error, Path, Token};
 
@@ -95,25 +94,20 @@ impl<D: Control> Context<'_, '_, D> {
                 && record.news.0 & News::REQUESTED != 0
             {
                 let reason = RejectReason::INVALID_SERVICE;
-                self.refuse(key, reason, &[0; _], Cause::Disconnected);
+                self.refuse(key, reason, &[], Cause::Disconnected);
             }
         }
     }
 
-    pub(super) fn receive_request(&mut self, from: &MadAddress, mad: &Mad) -> Option<()> {
-        let request: Request = mad.read();
-        let reason = self.admit(from, mad, &request).err()?;
+    pub(super) fn receive_request(&mut self, from: &MadAddress, mad: &mut Mad) -> Option<()> {
+        let reason = self.admit(from, mad).err()?;
         log!(debug, "refused LID {}: {}", from.route.lid, reason);
-        let ids = Ids::new(CommunicationId(0), request.id.get());
-        self.answer_message(from, mad, &rejection(ids, Subject::REQUEST, reason))
+        self.turn_away(from, mad, Subject::REQUEST, reason)
     }
 
-    fn admit(
-        &mut self,
-        from: &MadAddress,
-        mad: &Mad,
-        request: &Request,
-    ) -> Result<(), RejectReason> {
+    #[inline(never)]
+    fn admit(&mut self, from: &MadAddress, mad: &Mad) -> Result<(), RejectReason> {
+        let request = Request::of(mad);
         if !mad.header.has_known_version() {
             return Err(RejectReason::INVALID_CLASS_VERSION);
         }
@@ -147,16 +141,9 @@ impl<D: Control> Context<'_, '_, D> {
         let room = self.management.cm.connections.reserve(self.device);
         let key = room.map_err(|_| RejectReason::NO_RESOURCES)?;
 
-        let patience = Patience {
-            timeout: answer_time(&path, request.retry.local_timeout()),
-            retries: request.flags.message_retries(),
-        };
-        let mut record = Record::new(
-            State::RequestReceived,
-            offer.listen.service,
-            &path,
-            patience,
-        );
+        let timeout = answer_time(&path, request.retry.local_timeout());
+        let (service, retries) = (offer.listen.service, request.flags.message_retries());
+        let mut record = Record::new(State::RequestReceived, service, &path, timeout, retries);
         (record.remote_guid, record.remote_qpn) = (guid, qpn);
         (record.local_id, record.remote_id) = (self.management.cm.new_id(key), id);
         (record.transaction, record.listener) = (transaction, Some(listener));
@@ -246,7 +233,7 @@ impl<D: Control> Context<'_, '_, D> {
         if record.state != State::RequestReceived {
             return Err(Error::WrongState);
         }
-        let private_data = padded(endpoint.private_data)?;
+        check_length(endpoint.private_data, 196)?;
         endpoint.initialise(self.device, &record.path, exchange.to.pkey_index)?;
 
         (record.qp, record.local_qpn) = (Some(endpoint.qp), endpoint.qpn);
@@ -257,23 +244,18 @@ impl<D: Control> Context<'_, '_, D> {
         terms.responder_resources = terms.responder_resources.min(resources);
         let depth = options.initiator_depth.min(limits.initiator_depth);
         terms.initiator_depth = terms.initiator_depth.min(depth);
-        let reply = Reply {
-            ids: record.ids(),
-            qpn: endpoint.qpn.into(),
-            psn: psn.into(),
-            responder_resources: record.terms.responder_resources,
-            initiator_depth: record.terms.initiator_depth,
-            flags: ReplyFlags::new()
-                .with_ack_delay(limits.ack_delay)
-                .with_failover(NO_FAILOVER)
-                .with_flow_control(!options.srq)
-                .with_rnr_retries(options.rnr_retries.min(7))
-                .with_srq(options.srq),
-            guid: limits.node_guid.into(),
-            private_data,
-            ..Reply::default()
-        };
-        exchange.mad = cm::message(record.transaction, &reply);
+        let reply = Reply::begin(&mut exchange.mad, record.transaction);
+        (reply.ids, reply.guid) = (record.ids(), limits.node_guid.into());
+        (reply.qpn, reply.psn) = (endpoint.qpn.into(), psn.into());
+        reply.responder_resources = record.terms.responder_resources;
+        reply.initiator_depth = record.terms.initiator_depth;
+        reply.flags = ReplyFlags::new()
+            .with_ack_delay(limits.ack_delay)
+            .with_failover(NO_FAILOVER)
+            .with_flow_control(!options.srq)
+            .with_rnr_retries(options.rnr_retries.min(7))
+            .with_srq(options.srq);
+        copy(&mut reply.private_data, endpoint.private_data);
         connections.table.index(BY_LOCAL_QPN, key, &endpoint.qpn);
         connections.wait_until(key, Instant::ZERO);
         self.leave_backlog(key);
@@ -294,8 +276,8 @@ impl<D: Control> Context<'_, '_, D> {
         }
         let record = self.record(key)?;
         record.state = State::ReplySent;
-        let patience = record.patience;
-        self.management.cm.connections.start(key, patience);
+        let (timeout, retries) = (record.timeout, record.retries);
+        self.management.cm.connections.start(key, timeout, retries);
         Some(())
     }
 
@@ -310,19 +292,19 @@ impl<D: Control> Context<'_, '_, D> {
         }
     }
 
-    pub(super) fn receive_service_request(&mut self, from: &MadAddress, mad: &Mad) -> Option<()> {
-        let request: ServiceRequest = mad.read();
-        let offer = self.find_offer(request.service.get());
-        let found = offer.and_then(|(_, offer)| offer.datagrams);
-        let (qpn, qkey) = found.unwrap_or_default();
-        let reply = ServiceReply {
-            id: request.id,
-            status: found.map_or(ServiceReply::UNKNOWN_SERVICE, |_| ServiceReply::FOUND),
-            qpn: qpn.into(),
-            service: request.service,
-            qkey: qkey.into(),
-            ..ServiceReply::default()
-        };
-        self.answer_message(from, mad, &reply)
+    pub(super) fn receive_service_request(
+        &mut self,
+        from: &MadAddress,
+        mad: &mut Mad,
+    ) -> Option<()> {
+        let &ServiceRequest { id, service, .. } = ServiceRequest::of(mad);
+        let offer = self.find_offer(service.get());
+        let reply: &mut ServiceReply = begin_answer(mad);
+        (reply.id, reply.service) = (id, service);
+        reply.status = ServiceReply::UNKNOWN_SERVICE;
+        if let Some((qpn, qkey)) = offer.and_then(|(_, offer)| offer.datagrams) {
+            (reply.status, reply.qpn, reply.qkey) = (ServiceReply::FOUND, qpn.into(), qkey.into());
+        }
+        answer(self.device, from, mad)
     }
 }

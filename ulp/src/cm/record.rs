@@ -3,10 +3,10 @@
 use tavor_ib::mad::TransactionId;
 use tavor_ib::mad::cm::{CommunicationId, Ids, Subject};
 use tavor_ib::verbs::{self, Control, QpAttributes, QpState, Service};
-use tavor_ib::{Duration, Guid, PKeyIndex, Psn, Qpn, RnrTimer, ServiceId, Timeout};
+use tavor_ib::{Guid, PKeyIndex, Psn, Qpn, RnrTimer, ServiceId, Timeout};
 
 use super::{Cause, Endpoint, EventKind};
-use crate::mad::Patience;
+use crate::mad::Span;
 use crate::tools::Key;
 use crate::{Error, Path};
 
@@ -101,10 +101,12 @@ pub(crate) struct Record<Qp> {
     pub(super) service: ServiceId,
     pub(super) path: Path,
     pub(super) terms: Terms,
-    /// For the messages that this end sends.
-    pub(super) patience: Patience,
-    /// How long the peer waits before it repeats a message.
-    pub(super) peer_timeout: Duration,
+    /// How often either end repeats a message.
+    pub(super) retries: u8,
+    /// How long this end waits before it does.
+    pub(super) timeout: Span,
+    /// How long the peer waits before it does.
+    pub(super) peer_timeout: Span,
     /// The listener in whose backlog it counts.
     pub(super) listener: Option<Key>,
     /// The peer has asked for more time, which it may do once.
@@ -115,7 +117,13 @@ pub(crate) struct Record<Qp> {
 }
 
 impl<Qp: Copy> Record<Qp> {
-    pub(super) fn new(state: State, service: ServiceId, path: &Path, patience: Patience) -> Self {
+    pub(super) fn new(
+        state: State,
+        service: ServiceId,
+        path: &Path,
+        timeout: Span,
+        retries: u8,
+    ) -> Self {
         Self {
             state,
             news: News::default(),
@@ -130,8 +138,9 @@ impl<Qp: Copy> Record<Qp> {
             service,
             path: *path,
             terms: Terms::default(),
-            patience,
-            peer_timeout: patience.timeout,
+            retries,
+            timeout,
+            peer_timeout: timeout,
             listener: None,
             extended: false,
             stale_retries: 0,
@@ -146,8 +155,8 @@ impl<Qp: Copy> Record<Qp> {
     }
 
     /// How long it takes to be sure that the peer is no longer repeating a message.
-    pub(super) const fn repeat_time(&self) -> Duration {
-        self.peer_timeout.saturating_mul(3)
+    pub(super) const fn repeat_time(&self) -> Span {
+        Span(self.peer_timeout.0.saturating_mul(3))
     }
 
     pub(super) fn private_data(&self) -> &[u8] {
@@ -156,9 +165,8 @@ impl<Qp: Copy> Record<Qp> {
     }
 
     pub(super) fn keep_private_data(&mut self, data: &[u8]) {
-        if let Ok(padded) = padded(data) {
-            (self.private_data, self.private_length) = (padded, data.len() as u8);
-        }
+        copy(&mut self.private_data, data);
+        self.private_length = data.len() as u8;
     }
 
     /// Moves the queue pair, if it is still the manager's, to a state that the terms describe.
@@ -218,17 +226,18 @@ pub(super) const fn transport_code(transport: Service) -> Option<u8> {
     }
 }
 
-/// `data` and then zeros, as a message's field of private data.
-pub(super) fn padded<const N: usize>(data: &[u8]) -> Result<[u8; N], Error> {
-    if data.len() > N {
-        return Err(Error::TooLong { limit: N as u8 });
-    }
-    let mut field = [0; N];
+/// Refuses private data that is longer than `limit`.
+pub(super) fn check_length(data: &[u8], limit: u8) -> Result<(), Error> {
+    let fits = data.len() <= limit.into();
+    fits.then_some(()).ok_or(Error::TooLong { limit })
+}
+
+/// Copies as much of `data` as `field` holds.
+pub(super) fn copy(field: &mut [u8], data: &[u8]) {
     field
         .iter_mut()
         .zip(data)
         .for_each(|(to, from)| *to = *from);
-    Ok(field)
 }
 
 /// The timeout nearest to a round trip on `path` and the peer's `delay` in acknowledging.
@@ -239,10 +248,12 @@ pub(super) fn ack_timeout(path: &Path, delay: Timeout) -> Timeout {
     Timeout::new(nearest.min(31))
 }
 
-/// How long to wait for a message that the peer takes `response` to make. The codes run to hours,
-/// so one that a peer chose is cut to about a minute.
-pub(super) fn answer_time(path: &Path, response: Timeout) -> Duration {
-    let trip = Timeout::new(path.lifetime.get().min(22) + 1);
-    let response = response.min(Timeout::new(24));
-    response.duration().saturating_add(trip.duration())
+/// How long to wait for a message that the peer takes `response` to make.
+pub(super) fn answer_time(path: &Path, response: Timeout) -> Span {
+    Span(capped(response).0 + (2 << path.lifetime.get().min(22)))
+}
+
+/// A timeout, cut to 69 s since a peer may have chosen it and the codes run to hours.
+pub(super) fn capped(timeout: Timeout) -> Span {
+    Span(1 << timeout.get().min(24))
 }

@@ -6,7 +6,7 @@ use tavor_ib::mad::{Class, ClassPortInfo, Mad, Status};
 use tavor_ib::verbs::{self, AddressVector, Control, MadAddress};
 use tavor_ib::{Duration, Instant, Lid, PKeyIndex, PortNumber};
 
-use super::Patience;
+use super::{Patience, Span};
 use crate::context::Client;
 use crate::tools::{Index, Key, Queue, Slot, Store, Table};
 use crate::{Error, Token};
@@ -15,9 +15,11 @@ use crate::{Error, Token};
 /// receiver's queue would be lost, at the price of a whole timeout.
 const WINDOW: usize = 8;
 /// How long one counts as newly unanswered, so that a dead peer does not hold up the rest.
-const HOLD: Duration = Duration::from_millis(5);
+const HOLD: Span = Span::of(Duration::from_millis(5));
 /// The wait for room in the device's send queue, which no event announces.
-const CONGESTION: Duration = Duration::from_micros(100);
+const CONGESTION: Span = Span::of(Duration::from_micros(100));
+/// The deadline of what has none.
+pub(crate) const NEVER: Instant = Instant::from_nanos(u64::MAX);
 
 /// Something that a client is doing, with the latest datagram that it sent.
 pub(crate) struct Exchange {
@@ -25,7 +27,7 @@ pub(crate) struct Exchange {
     pub(crate) token: Token,
     pub(crate) to: MadAddress,
     pub(crate) mad: Mad,
-    timeout: Duration,
+    timeout: Span,
     /// Transmissions to come that will wait for an answer.
     tries: u16,
     sent_at: Instant,
@@ -70,7 +72,7 @@ impl<'s> Engine<'s> {
             token,
             to: MadAddress::new(nowhere, PKeyIndex::new(0)),
             mad: Mad::default(),
-            timeout: Duration::ZERO,
+            timeout: Span(0),
             tries: 0,
             sent_at: Instant::ZERO,
         };
@@ -100,11 +102,11 @@ impl<'s> Engine<'s> {
     }
 
     /// Sends the exchange's datagram until it is stopped, or comes due for lack of an answer.
-    pub(crate) fn start(&mut self, key: Key, patience: Patience) {
+    pub(crate) fn start(&mut self, key: Key, timeout: Span, retries: u8) {
         self.stop(key);
         if let Some(exchange) = self.table.get_mut(key) {
-            exchange.timeout = patience.timeout;
-            exchange.tries = u16::from(patience.retries) + 1;
+            exchange.timeout = timeout;
+            exchange.tries = u16::from(retries) + 1;
         }
         self.unsent.push(&mut self.table, key);
     }
@@ -116,7 +118,7 @@ impl<'s> Engine<'s> {
         }
         let transaction = mad.header.transaction.get();
         self.table.index(Index::First, key, &transaction);
-        self.start(key, patience);
+        self.start(key, Span::of(patience.timeout), patience.retries);
     }
 
     /// Sends the exchange's datagram once, out of turn, leaving its deadline alone.
@@ -129,7 +131,7 @@ impl<'s> Engine<'s> {
 
     /// The peer has the datagram, and asks for `timeout` to answer it.
     #[cfg(feature = "cm")]
-    pub(crate) fn extend(&mut self, key: Key, now: Instant, timeout: Duration) {
+    pub(crate) fn extend(&mut self, key: Key, now: Instant, timeout: Span) {
         self.unsent.remove(&mut self.table, key);
         self.unanswered.remove(&mut self.table, key);
         if let Some(exchange) = self.table.get_mut(key) {
@@ -199,7 +201,7 @@ impl<'s> Engine<'s> {
     /// Sends what the window and the device have room for.
     #[inline]
     pub(crate) fn transmit(&mut self, device: &mut impl Control, now: Instant) {
-        while self.next_transmission().is_some_and(|at| at <= now)
+        while self.next_transmission() <= now
             && let Some(key) = self.unsent.front(&self.table)
         {
             if !self.send(device, key) {
@@ -222,16 +224,16 @@ impl<'s> Engine<'s> {
     }
 
     #[inline]
-    fn next_transmission(&self) -> Option<Instant> {
+    fn next_transmission(&self) -> Instant {
         if self.unsent.is_empty() {
-            return None;
+            return NEVER;
         }
         let oldest = self.unanswered.front(&self.table);
         let opens = match oldest.and_then(|key| self.table.get(key)) {
             Some(oldest) if self.unanswered.len() >= WINDOW => oldest.sent_at + HOLD,
             _ => Instant::ZERO,
         };
-        Some(opens.max(self.congested_until))
+        opens.max(self.congested_until)
     }
 
     /// Says whether the device had room. Any other failure is as good as a loss on the way.
@@ -249,8 +251,9 @@ impl<'s> Engine<'s> {
     }
 
     #[inline]
-    pub(crate) fn poll_at(&self) -> Option<Instant> {
-        Instant::earliest(self.table.next_deadline(), self.next_transmission())
+    pub(crate) fn poll_at(&self) -> Instant {
+        let deadline = self.table.next_deadline().unwrap_or(NEVER);
+        deadline.min(self.next_transmission())
     }
 
     /// Tells the exchange's client that it has news.

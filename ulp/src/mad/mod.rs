@@ -5,12 +5,15 @@
 mod engine;
 mod exchanges;
 mod requests;
+mod span;
 
 #[cfg(feature = "cm")]
 pub(crate) use engine::Exchange;
+pub(crate) use engine::NEVER;
 pub(crate) use exchanges::{Arrays, Exchanges, Room};
 pub(crate) use requests::Answered;
 pub use requests::{Patience, Request, Response};
+pub(crate) use span::Span;
 
 use tavor_ib::mad::{Header, Mad, Method, Status};
 use tavor_ib::verbs::{Control, MadAddress};
@@ -30,8 +33,8 @@ pub(crate) fn decline(device: &mut impl Control, from: &MadAddress, mad: &mut Ma
 }
 
 /// Sends an answer of which nothing is kept. If it is lost, its request comes again.
-pub(crate) fn answer(device: &mut impl Control, to: &MadAddress, mad: &Mad) {
-    if let Err(error) = device.send_mad(to, mad.bytes()) {
-        log!(debug, "no answer to LID {}: {}", to.route.lid, error);
-    }
+pub(crate) fn answer(device: &mut impl Control, to: &MadAddress, mad: &Mad) -> Option<()> {
+    let sent = device.send_mad(to, mad.bytes());
+    sent.inspect_err(|error| log!(debug, "no answer to LID {}: {}", to.route.lid, error))
+        .ok()
 }

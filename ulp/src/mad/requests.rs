@@ -11,7 +11,7 @@ use crate::{Context, Error, Token};
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
 pub struct Patience {
-    /// How long to wait for each answer.
+    /// How long to wait for each answer, up to 4.9 hours.
     pub timeout: Duration,
     /// How often to ask again.
     pub retries: u8,

@@ -7,10 +7,13 @@ use tavor_ib::{Duration, Instant, PKey, PKeyIndex, PortNumber, PortState};
 
 use super::{Failure, Join, Outcome, PathQuery, Patience, records};
 use crate::Context;
+use crate::mad::Span;
 use crate::tools::{Index, Key};
 
 /// How often a join looks whether the leave before it is over.
-const LEAVE_CHECK: Duration = Duration::from_millis(10);
+const LEAVE_CHECK: Span = Span::of(Duration::from_millis(10));
+/// The pause after a failed join. It doubles four times.
+const JOIN_PAUSE: Span = Span::of(Duration::from_secs(1));
 /// A leave that is lost costs only some unwanted traffic, and a new join waits for it.
 const LEAVE_RETRIES: u8 = 2;
 
@@ -156,7 +159,7 @@ impl<D: Control> Context<'_, '_, D> {
             Outcome::Group(Ok(_) | Err(Failure::PortDown)) | Outcome::Path(_) => {}
             Outcome::Group(Err(failure)) => {
                 log!(warn, "a multicast join failed: {}", failure);
-                let pause = Duration::from_secs(1 << query.failures.min(4));
+                let pause = Span(JOIN_PAUSE.0 << query.failures.min(4));
                 query.failures = query.failures.saturating_add(1);
                 self.management.queries.wait_until(key, self.now + pause);
             }

@@ -6,6 +6,7 @@ use tavor_ib::mad::admin::{
     PathRecord, SaMad, Selected,
 };
 use tavor_ib::mad::{Attribute, Method, TransactionId};
+use zerocopy::KnownLayout;
 
 use super::query::Purpose;
 use super::{Group, GroupParameters, Join, PathQuery};
@@ -73,13 +74,14 @@ fn member_record(join: &Join, own: Gid) -> (MemberComponents, McMemberRecord) {
     (components, record)
 }
 
-fn read<A: Attribute>(mad: &SaMad) -> Option<A> {
-    (mad.header.attribute.get() == A::ID).then(|| mad.read())
+fn read<A: Attribute + KnownLayout>(mad: &SaMad) -> Option<&A> {
+    let (record, _) = A::ref_from_prefix(&mad.data).ok()?;
+    (mad.header.attribute.get() == A::ID).then_some(record)
 }
 
 /// The path in an answer to `query`, if it can be one.
 pub(super) fn path(query: &PathQuery, lmc: u8, mad: &SaMad) -> Option<Path> {
-    let record: PathRecord = read(mad)?;
+    let record: &PathRecord = read(mad)?;
     let route = record.address_vector(query.port, lmc);
     let path = Path {
         port: query.port,
@@ -105,7 +107,7 @@ pub(super) fn path(query: &PathQuery, lmc: u8, mad: &SaMad) -> Option<Path> {
 
 /// The group in an answer to `join`, if it can be one.
 pub(super) fn group(join: &Join, mad: &SaMad) -> Option<Group> {
-    let record: McMemberRecord = read(mad)?;
+    let record: &McMemberRecord = read(mad)?;
     let group = Group {
         port: join.port,
         mgid: record.group_gid,

@@ -52,6 +52,7 @@ impl<'s, D: Control> Interfaces<'s, D> {
         self.each(|client, interface| interface.poll(&mut management.context_of(client, device)))
     }
 
+    #[inline(never)]
     pub(super) fn handle_event(
         &mut self,
         management: &mut Management<'s, D>,
@@ -65,8 +66,8 @@ impl<'s, D: Control> Interfaces<'s, D> {
 
     #[inline]
     pub(super) fn poll_at(&self) -> Option<Instant> {
-        let interfaces = self.table.iter();
-        interfaces.filter_map(|(_, it)| it.poll_at()).min()
+        let deadlines = self.table.iter().map(|(_, it)| it.poll_at());
+        deadlines.fold(None, Instant::earliest)
     }
 
     pub(super) fn arm(&mut self, device: &mut D) -> Result<(), verbs::Error> {
@@ -78,6 +79,7 @@ impl<'s, D: Control> Interfaces<'s, D> {
         outcome
     }
 
+    #[inline(never)]
     fn remove(
         &mut self,
         management: &mut Management<'s, D>,
@@ -103,12 +105,17 @@ impl<'s, D: Control> Interfaces<'s, D> {
 
     /// The interface and address to reach `peer` from: its own, or the first with the longest prefix.
     fn choose(&self, peer: IpAddr) -> Option<(Key, IpAddr)> {
-        let addresses = (self.table.iter())
-            .flat_map(|(key, interface)| interface.addresses().iter().map(move |cidr| (key, cidr)));
-        let (key, cidr) = addresses
-            .filter(|(_, cidr)| cidr.contains(peer))
-            .min_by_key(|(_, cidr)| (cidr.address() != peer, !cidr.prefix()))?;
-        Some((key, cidr.address()))
+        let (mut best, mut choice) = (0, None);
+        for (key, interface) in self.table.iter() {
+            for cidr in interface.addresses() {
+                let is_own = cidr.address() == peer;
+                let fit = if is_own { u8::MAX } else { cidr.prefix() + 1 };
+                if fit > best && cidr.contains(peer) {
+                    (best, choice) = (fit, Some((key, cidr.address())));
+                }
+            }
+        }
+        choice
     }
 }
 
@@ -154,6 +161,7 @@ impl<'s, D: Control> Stack<'s, D> {
     /// Adds an IPoIB interface on a port, or with [`ipoib::Config::partition`] a child of one.
     ///
     /// The port need not be active yet: the link comes up by itself, in later polls.
+    #[inline(never)]
     pub fn add_interface(
         &mut self,
         config: ipoib::Config,

@@ -69,6 +69,7 @@ impl<'s, D: Control> Stack<'s, D> {
     /// A stack with no interface and no room for sockets yet.
     ///
     /// `seed` must differ from boot to boot; [`Management::new`] says why.
+    #[inline(never)]
     pub fn new(device: D, mut storage: Storage<'s, D>, seed: u64) -> Self {
         let interfaces = mem::replace(&mut storage.interfaces, Store::Borrowed(&mut []));
         Self {
@@ -156,8 +157,9 @@ impl<'s, D: Control> Stack<'s, D> {
     /// Resets every connection, leaves every group, frees all that the stack took of the device, and
     /// gives the device back, with the first refusal if there was one.
     ///
-    /// Peers are told once, without waiting. To be sure that one has every byte, close its socket
-    /// and go on polling first.
+    /// Peers are told once, without waiting, as far as QP1 has room. To be sure that one has every
+    /// byte, close its socket and go on polling first.
+    #[inline(never)]
     pub fn shutdown(mut self) -> (D, Result<(), verbs::Error>) {
         let (device, management) = (&mut self.device, &mut self.management);
         let outcome = Ok(());

@@ -20,7 +20,8 @@ pub type Store<'s, T> = managed::ManagedSlice<'s, T>;
 
 /// An allocator, for storage that is sized at run time and freed with its owner.
 ///
-/// This crate links none. With the `alloc` feature of the `managed` crate, one is:
+/// This crate links none. With the `alloc` feature of the `managed` crate (and of smoltcp, if that
+/// is in the build), one is:
 ///
 /// ```
 /// # use tavor_ulp::tools::{Heap, Store};

@@ -1,6 +1,6 @@
 //! Messages of the connection manager.
 //!
-//! Each is the whole data of a [`Mad`](super::Mad) with the method Send. "Local" always means the
+//! Each is the whole data of a [`Mad`] with the method Send. "Local" always means the
 //! message's sender. Private data has no length, so it arrives padded to its field.
 //!
 //! ```
@@ -26,7 +26,7 @@ pub use setup::{
 };
 pub use teardown::{DisconnectReply, DisconnectRequest, Reject};
 
-use super::{Attribute, Be, Class, Header, Mad, Method, TransactionId};
+use super::{Attribute, AttributeId, Be, Class, Header, Mad, Method, TransactionId};
 use crate::id::identifier;
 
 identifier! {
@@ -89,12 +89,52 @@ impl Subject {
     }
 }
 
+/// A message, which can be read and written where it lies in its MAD.
+pub trait Message: Attribute {
+    /// The data of `mad` as this message, whichever its header names.
+    fn of(mad: &Mad) -> &Self;
+
+    /// The same, to change it.
+    fn of_mut(mad: &mut Mad) -> &mut Self;
+
+    /// Makes `mad` this message with every field zero, to be filled in.
+    #[inline]
+    fn begin(mad: &mut Mad, transaction: TransactionId) -> &mut Self {
+        clear(mad, Self::ID, transaction);
+        Self::of_mut(mad)
+    }
+}
+
+fn clear(mad: &mut Mad, attribute: AttributeId, transaction: TransactionId) {
+    mad.header = Header::new(Class::CONNECTION, Method::SEND, attribute, transaction);
+    mad.data.fill(0);
+}
+
+macro_rules! messages {
+    ($($name:ty),*) => {$(
+        impl Message for $name {
+            #[inline]
+            fn of(mad: &Mad) -> &Self {
+                zerocopy::transmute_ref!(&mad.data)
+            }
+
+            #[inline]
+            fn of_mut(mad: &mut Mad) -> &mut Self {
+                zerocopy::transmute_mut!(&mut mad.data)
+            }
+        }
+    )*};
+}
+
+messages!(Request, Receipt, Reject, Reply, ReadyToUse);
+messages!(DisconnectRequest, DisconnectReply);
+messages!(ServiceRequest, ServiceReply);
+messages!(LoadAlternatePath, AlternatePathReply);
+
 /// The MAD that carries `body`.
 pub fn message<A: Attribute>(transaction: TransactionId, body: &A) -> Mad {
-    let mut mad = Mad {
-        header: Header::new(Class::CONNECTION, Method::SEND, A::ID, transaction),
-        ..Mad::default()
-    };
+    let mut mad = Mad::default();
+    clear(&mut mad, A::ID, transaction);
     mad.write(body);
     mad
 }
