@@ -7,3 +7,8 @@ pub mod linux;
 pub mod sockets;
 #[cfg(feature = "unikernel")]
 pub mod unikernel;
+
+/// Compiles and runs the README's examples.
+#[cfg(doctest)]
+#[doc = include_str!("../../README.md")]
+struct Readme;
