@@ -4,6 +4,8 @@ mod big_endian;
 mod cross;
 mod interop;
 mod lint;
+mod package;
+mod test;
 mod toolchain;
 mod unikernel;
 
@@ -36,8 +38,10 @@ enum Task {
     Unikernel,
     /// Runs the layout and end-to-end tests on an emulated big-endian, 32-bit CPU
     BigEndian,
+    /// Installs and builds on the committed crates outside the checkout, as a user would
+    Package,
     /// Checks formatting, clippy, each feature and the documentation
-    Lint,
+    Lint(lint::Args),
 }
 
 /// Arguments that belong to the program that a task starts.
@@ -61,9 +65,7 @@ fn run(task: Task) -> Result<ExitCode> {
         Task::Demo(Forwarded { arguments }) => {
             return run_release(&["--package", "tavor-sim", "--", "demo"], &arguments);
         }
-        Task::Test(Forwarded { arguments }) => {
-            cmd!(sh, "cargo test --workspace {arguments...}").run()?;
-        }
+        Task::Test(Forwarded { arguments }) => test::run(&sh, &arguments)?,
         Task::Linux(_) => {
             // The parser would swallow a leading `--`, which the program needs to see.
             let arguments: Vec<_> = std::env::args_os().skip(2).collect();
@@ -74,7 +76,8 @@ fn run(task: Task) -> Result<ExitCode> {
         Task::Cross(args) => cross::run(&sh, &args)?,
         Task::Unikernel => unikernel::run(&sh)?,
         Task::BigEndian => big_endian::run(&sh)?,
-        Task::Lint => lint::run(&sh)?,
+        Task::Package => package::run(&sh)?,
+        Task::Lint(args) => lint::run(&sh, &args)?,
     }
     Ok(ExitCode::SUCCESS)
 }

@@ -11,7 +11,7 @@ use crate::{root, toolchain};
 use image::Image;
 
 /// The target that the limits are stated for.
-const SMALLEST: &str = "thumbv7em-none-eabihf";
+pub(crate) const SMALLEST: &str = "thumbv7em-none-eabihf";
 const TARGETS: [&str; 4] = [
     SMALLEST,
     "riscv32imac-unknown-none-elf",

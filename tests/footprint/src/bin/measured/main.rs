@@ -77,7 +77,9 @@ fn live() -> Option<()> {
     let listener = stack.sdp().listen(PORT, 1).ok()?;
     let outgoing = stack.sdp().connect((PEER, PORT)).ok()?;
 
-    while let nanos @ ..STOP = ask(Kind::Delay, 0, 0, NAP_NANOS) {
+    while let nanos = ask(Kind::Delay, 0, 0, NAP_NANOS)
+        && nanos != STOP
+    {
         interrupts.handle_line(|_| ());
         stack.arm(Instant::from_nanos(nanos)).ok()?;
         _ = stack.sdp().accept(listener);

@@ -13,7 +13,7 @@ pub(crate) const PORT: u16 = 7;
 pub(crate) const ADDRESS: [u8; 4] = [192, 0, 2, 50];
 pub(crate) const PEER: [u8; 4] = [192, 0, 2, 1];
 /// The answer to [`Kind::Delay`] that asks the image to shut down; any other is the time.
-pub(crate) const STOP: u64 = u64::MAX;
+pub(crate) const STOP: u64 = 0;
 
 #[derive(Clone, Copy, TryFromBytes, IntoBytes, Immutable)]
 #[repr(u8)]
