@@ -93,7 +93,7 @@ codes! {
 /// Turns a board id's text into the order of [`AdapterInfo::board_id`], or back.
 pub fn swap_board_id(mut id: [u8; 16]) -> [u8; 16] {
     for word in id.as_chunks_mut::<4>().0 {
-        word.reverse();
+        *word = u32::from_be_bytes(*word).to_le_bytes();
     }
     id
 }
