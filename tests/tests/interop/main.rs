@@ -2,6 +2,7 @@
 
 mod catastrophe;
 mod cm;
+mod driver;
 mod ip;
 mod ipoib;
 mod mthca;

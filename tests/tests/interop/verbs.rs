@@ -14,7 +14,7 @@ const PACKAGES: &[Package] = &[
 ];
 
 /// Builds the program, and returns the folder that it is in.
-fn build() -> Result<PathBuf> {
+pub(crate) fn build() -> Result<PathBuf> {
     require(PACKAGES)?;
     let target = Path::new(env!("CARGO_TARGET_TMPDIR")).with_file_name("verbs");
     let status = process::Command::new(env!("CARGO"))

@@ -1,10 +1,12 @@
 //! Checks an adapter through libibverbs, with the data and the error paths that the stock tools
 //! leave out. Both of its ports must be active on one subnet.
 //!
-//! Arguments choose the cases whose names contain them; with none, all run.
+//! Arguments choose the cases whose names contain them; with none, all run. With `--partner` first,
+//! it is one end of an exchange with another host instead.
 
 mod cases;
 mod link;
+mod partner;
 mod sys;
 mod verbs;
 
@@ -12,6 +14,10 @@ use std::process::ExitCode;
 
 fn main() -> ExitCode {
     let filters: Vec<String> = std::env::args().skip(1).collect();
+    if filters.first().is_some_and(|first| first == "--partner") {
+        partner::run(&filters[1..]);
+        return ExitCode::SUCCESS;
+    }
     let wanted = |name: &str| filters.is_empty() || filters.iter().any(|part| name.contains(part));
     let (mut passed, mut failed) = (0, 0);
     for (name, case) in cases::ALL.iter().filter(|(name, _)| wanted(name)) {
