@@ -3,7 +3,7 @@
 use heapless::VecView;
 
 use super::*;
-use crate::{Gid, Instant, Lid, PKey, PKeyIndex, PortNumber, Qpn};
+use crate::{CqNumber, Gid, Instant, Lid, PKey, PKeyIndex, PortNumber, Qpn};
 
 /// Passes each listed method on to the device behind the reference.
 macro_rules! forward {
@@ -83,6 +83,7 @@ impl<T: Control> Control for &mut T {
             -> Result<Self::Region, Refused<Self::Buffer>>;
         fn revoke(region: Self::Region) -> Result<Self::Buffer, Refused<Self::Region>>;
         fn create_cq(entries: u32) -> Result<Self::Cq, Error>;
+        fn cq_number(cq: Self::Cq) -> Option<CqNumber>;
         fn destroy_cq(cq: Self::Cq) -> Result<(), Error>;
         fn create_srq(config: &SrqConfig) -> Result<Self::Srq, Error>;
         fn destroy_srq(srq: Self::Srq, reclaim: impl FnMut(Self::Buffer, Tag)) -> Result<(), Error>;

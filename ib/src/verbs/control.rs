@@ -4,7 +4,7 @@ use super::{
     AddressVector, Error, Event, Limits, MadAddress, Part, Pool, PortAttributes, QpAttributes,
     QpConfig, QpState, Queues, Refused, Region, RemoteAccess, SrqConfig, Tag,
 };
-use crate::{Gid, Instant, Lid, PKey, PKeyIndex, PortNumber, Qpn};
+use crate::{CqNumber, Gid, Instant, Lid, PKey, PKeyIndex, PortNumber, Qpn};
 
 /// Making, changing and destroying a device's objects, all in one protection domain.
 ///
@@ -58,6 +58,12 @@ pub trait Control: Queues {
 
     /// Makes a completion queue that holds at least `entries` (`ibv_create_cq`).
     fn create_cq(&mut self, entries: u32) -> Result<Self::Cq, Error>;
+
+    /// The number by which [`Event::CqFatal`] names a completion queue. A device that never raises
+    /// that event need have none.
+    fn cq_number(&mut self, _cq: Self::Cq) -> Option<CqNumber> {
+        None
+    }
 
     /// Destroys a completion queue that no queue pair uses (`ibv_destroy_cq`).
     fn destroy_cq(&mut self, cq: Self::Cq) -> Result<(), Error>;
