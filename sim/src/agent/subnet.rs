@@ -4,10 +4,13 @@ use tavor_ib::mad::subnet::{
     GuidInfo, NodeDescription, NodeInfo, PKeyTable, PortInfo, SlToVlTable, SmInfo, Smp,
     VlArbitrationTable,
 };
-use tavor_ib::mad::{Attribute, Be, Method, Status, Wire};
+use tavor_ib::mad::{Attribute, AttributeId, Be, Method, Status, Wire};
 use tavor_ib::{Duration, Instant, PortNumber};
 
 use super::{Agent, Port};
+
+/// Mellanox's extension of PortInfo. Managers ask it of the later devices that a topology can name.
+const VENDOR_PORT_INFO: AttributeId = AttributeId(0xff90);
 
 /// What an M_Key check lets through.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -60,6 +63,11 @@ impl Agent {
             PKeyTable::ID => self.pkey_table(arrival, smp),
             SlToVlTable::ID => self.lane_table(arrival, smp),
             VlArbitrationTable::ID => self.arbitration_table(arrival, smp),
+            VENDOR_PORT_INFO if is_get => {
+                // None of the vendor's own speeds is supported.
+                smp.data = [0; _];
+                Ok(())
+            }
             _ => Err(extension(smp).unwrap_or(Status::UNSUPPORTED_ATTRIBUTE)),
         };
         smp.header.respond(outcome.err().unwrap_or(Status::OK));
