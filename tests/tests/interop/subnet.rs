@@ -217,13 +217,11 @@ impl Survey {
     }
 }
 
-/// Each node's GUID with whether it is a switch, and each cable by its ends' GUIDs and ports.
-fn outline(
-    topology: &Topology,
-) -> (
-    BTreeSet<(Guid, bool)>,
-    BTreeSet<BTreeSet<(Guid, PortNumber)>>,
-) {
+/// The node GUID and port at each end.
+type Cable = BTreeSet<(Guid, PortNumber)>;
+
+/// Each node's GUID with whether it is a switch, and each cable.
+fn outline(topology: &Topology) -> (BTreeSet<(Guid, bool)>, BTreeSet<Cable>) {
     let devices = topology.devices();
     let end = |socket: Socket| (devices[socket.device].identity.node_guid, socket.port);
     (
