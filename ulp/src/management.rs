@@ -137,6 +137,10 @@ impl<'s, D: Control> Management<'s, D> {
     /// Releases every connection and leaves every group, telling each peer once without waiting
     /// for its answer, as far as QP1 has room. Queue pairs stay the caller's to destroy.
     pub fn shutdown(mut self, device: &mut D) {
+        self.stop(device);
+    }
+
+    pub(crate) fn stop(&mut self, device: &mut D) {
         let cx = self.context(device);
         #[cfg(any(feature = "sa", feature = "cm"))]
         let mut cx = cx;

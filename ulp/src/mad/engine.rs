@@ -82,7 +82,7 @@ impl<'s> Engine<'s> {
     pub(crate) fn close(&mut self, key: Key) {
         self.stop(key);
         self.forget_news(key);
-        self.table.remove(key);
+        self.table.discard(key);
     }
 
     /// Refuses an exchange that has ended or is not `client`'s.

@@ -69,7 +69,7 @@ impl<'s, D: Control> Stack<'s, D> {
     /// A stack with no interface and no room for sockets yet.
     ///
     /// `seed` must differ from boot to boot; [`Management::new`] says why.
-    #[inline(never)]
+    #[inline]
     pub fn new(device: D, mut storage: Storage<'s, D>, seed: u64) -> Self {
         let interfaces = mem::replace(&mut storage.interfaces, Store::Borrowed(&mut []));
         Self {
@@ -159,18 +159,25 @@ impl<'s, D: Control> Stack<'s, D> {
     ///
     /// Peers are told once, without waiting, as far as QP1 has room. To be sure that one has every
     /// byte, close its socket and go on polling first.
-    #[inline(never)]
+    #[inline]
     pub fn shutdown(mut self) -> (D, Result<(), verbs::Error>) {
+        let outcome = self.stop();
+        (self.device, outcome)
+    }
+
+    /// The work of a shutdown, done where the stack lies so that no copy of it is made.
+    #[inline(never)]
+    fn stop(&mut self) -> Result<(), verbs::Error> {
         let (device, management) = (&mut self.device, &mut self.management);
         let outcome = Ok(());
         #[cfg(feature = "sdp")]
-        let outcome = outcome.and(
-            self.sdp
-                .shutdown(&mut management.context_of(Client::SDP, device)),
-        );
+        let outcome = {
+            let sdp = mem::replace(&mut self.sdp, crate::sdp::Sdp::off());
+            outcome.and(sdp.shutdown(&mut management.context_of(Client::SDP, device)))
+        };
         let outcome = outcome.and(self.interfaces.shutdown(management, device));
-        self.management.shutdown(device);
-        (self.device, outcome)
+        management.stop(device);
+        outcome
     }
 }
 

@@ -166,6 +166,16 @@ impl<'s, T> Table<'s, T> {
         }
     }
 
+    /// As [`Table::remove`], but drops the value where it lies, so that a big one takes no stack.
+    #[inline]
+    pub fn discard(&mut self, key: Key) {
+        if self.cells_mut().vacate(key).is_some()
+            && let Some(slot) = self.slots.get_mut(key.position())
+        {
+            slot.entry = Entry::Vacant;
+        }
+    }
+
     /// The value that `key` names.
     #[inline]
     pub fn get(&self, key: Key) -> Option<&T> {
