@@ -221,7 +221,7 @@ impl<D: Control> Context<'_, '_, D> {
         false
     }
 
-    #[inline]
+    #[inline(never)]
     fn receive_datagrams(&mut self) -> bool {
         let mut mad = Mad::default();
         for taken in 0..INPUTS_PER_POLL {

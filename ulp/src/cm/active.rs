@@ -10,7 +10,7 @@ use tavor_ib::{Duration, PortState, Psn, ServiceId, Timeout};
 
 use super::manager::{BY_LOCAL_QPN, BY_REMOTE_QPN};
 use super::record::{
-    News, Record, State, Terms, ack_timeout, answer_time, check_length, copy, transport_code,
+    News, State, Terms, ack_timeout, answer_time, check_length, copy, transport_code,
 };
 use super::{Cause, Connection, Endpoint, RejectReason};
 use crate::mad::Span;
@@ -48,14 +48,19 @@ impl<D: Control> Context<'_, '_, D> {
         self.management.cm.connections.reserve(self.device)?;
         endpoint.initialise(self.device, path, pkey_index)?;
 
-        let timeout = answer_time(path, options.response_timeout);
-        let retries = options.message_retries.min(15);
-        let mut record = Record::new(State::Retrying, service, path, timeout, retries);
+        let key = self.open_connection(self.client, token, service, path)?;
+        let psn = Psn::new(self.random());
+        let connections = &mut self.management.cm.connections;
+        connections.table.index(BY_LOCAL_QPN, key, &endpoint.qpn);
+        let (exchange, record) = connections.get_mut(key).ok_or(Error::Stale)?;
+        record.timeout = answer_time(path, options.response_timeout);
+        record.peer_timeout = record.timeout;
+        record.retries = options.message_retries.min(15);
         record.path.mtu = path.mtu.min(limits.preferred_mtu);
         (record.qp, record.local_qpn) = (Some(endpoint.qp), endpoint.qpn);
         record.terms = Terms {
             reliable: options.transport == Service::Rc,
-            receive_psn: Psn::new(self.random()),
+            receive_psn: psn,
             retries: options.retries.min(7),
             rnr_timer: options.rnr_timer,
             responder_resources: options.responder_resources.min(limits.responder_resources),
@@ -63,10 +68,6 @@ impl<D: Control> Context<'_, '_, D> {
             ..Terms::default()
         };
 
-        let connections = &mut self.management.cm.connections;
-        let key = connections.open(self.client, token, record)?;
-        connections.table.index(BY_LOCAL_QPN, key, &endpoint.qpn);
-        let (exchange, record) = connections.get_mut(key).ok_or(Error::Stale)?;
         exchange.to = MadAddress::new(path.address_vector(), pkey_index);
         let request = Request::begin(&mut exchange.mad, record.transaction);
         (request.service, request.pkey) = (service.into(), pkey.into());
@@ -84,7 +85,7 @@ impl<D: Control> Context<'_, '_, D> {
         request.flags = RequestFlags::new()
             .with_mtu(record.path.mtu.code())
             .with_rnr_retries(options.rnr_retries.min(7))
-            .with_message_retries(retries)
+            .with_message_retries(record.retries)
             .with_srq(options.srq);
         request.primary = describe(path, limits.ack_delay);
         copy(&mut request.private_data, endpoint.private_data);

@@ -7,15 +7,15 @@ use tavor_ib::mad::cm::{
 };
 use tavor_ib::mad::{Attribute, Class, Mad, Method};
 use tavor_ib::verbs::{self, Control, Event, MadAddress, QpState};
-use tavor_ib::{Guid, Lid, Qpn, Timeout};
+use tavor_ib::{Guid, Lid, Qpn, ServiceId, Timeout};
 
 use super::passive::Offer;
 use super::record::{News, Record, State, answer_time};
 use super::{Cause, RejectReason};
-use crate::Context;
 use crate::context::Client;
 use crate::mad::{Exchange, Exchanges, Room, Span, answer};
 use crate::tools::{Index, Key, Slot, Store, Table};
+use crate::{Context, Error, Path, Token};
 
 /// Finds a connection by its own queue pair, while that is the manager's.
 pub(super) const BY_LOCAL_QPN: Index = Index::First;
@@ -105,6 +105,19 @@ impl<D: Control> Context<'_, '_, D> {
 
     pub(super) fn record(&mut self, key: Key) -> Option<&mut Record<D::Qp>> {
         Some(self.exchange(key)?.1)
+    }
+
+    /// Adds an idle record. That is large, so it is kept out of the frames that call the device.
+    #[inline(never)]
+    pub(super) fn open_connection(
+        &mut self,
+        client: Client,
+        token: Token,
+        service: ServiceId,
+        path: &Path,
+    ) -> Result<Key, Error> {
+        let connections = &mut self.management.cm.connections;
+        connections.open(client, token, Record::new(service, path))
     }
 
     /// Gives the client news, if there still is a client.

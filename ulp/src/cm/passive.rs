@@ -8,7 +8,7 @@ use tavor_ib::verbs::{self, Control, MadAddress, QpState, Service};
 use tavor_ib::{Instant, Lid, Mtu, Psn, QKey, Qpn, ServiceId, Timeout};
 
 use super::manager::{BY_LOCAL_QPN, BY_REMOTE_QPN, BY_REQUEST, begin_answer};
-use super::record::{News, Record, State, Terms, answer_time, check_length, copy, transport_code};
+use super::record::{News, State, Terms, answer_time, check_length, copy, transport_code};
 use super::{Cause, Connection, Endpoint, Listen, Listener, RejectReason};
 use crate::context::Client;
 use crate::mad::answer;
@@ -139,13 +139,21 @@ impl<D: Control> Context<'_, '_, D> {
             return Err(RejectReason::NO_RESOURCES);
         }
         let room = self.management.cm.connections.reserve(self.device);
-        let key = room.map_err(|_| RejectReason::NO_RESOURCES)?;
+        let service = offer.listen.service;
+        let key =
+            room.and_then(|()| self.open_connection(offer.client, offer.token, service, &path));
+        let key = key.map_err(|_| RejectReason::NO_RESOURCES)?;
 
-        let timeout = answer_time(&path, request.retry.local_timeout());
-        let (service, retries) = (offer.listen.service, request.flags.message_retries());
-        let mut record = Record::new(State::RequestReceived, service, &path, timeout, retries);
+        let local_id = self.management.cm.new_id(key);
+        let (exchange, record) = self.exchange(key).ok_or(RejectReason::NO_RESOURCES)?;
+        exchange.to = MadAddress {
+            pkey_index,
+            ..*from
+        };
+        (record.state, record.retries) = (State::RequestReceived, request.flags.message_retries());
+        record.timeout = answer_time(&path, request.retry.local_timeout());
         (record.remote_guid, record.remote_qpn) = (guid, qpn);
-        (record.local_id, record.remote_id) = (self.management.cm.new_id(key), id);
+        (record.local_id, record.remote_id) = (local_id, id);
         (record.transaction, record.listener) = (transaction, Some(listener));
         record.peer_timeout = answer_time(&path, request.transport.remote_timeout());
         record.keep_private_data(&request.private_data);
@@ -161,19 +169,11 @@ impl<D: Control> Context<'_, '_, D> {
         };
 
         let manager = &mut self.management.cm;
-        let opened = manager.connections.open(offer.client, offer.token, record);
-        opened.map_err(|_| RejectReason::NO_RESOURCES)?;
         let table = &mut manager.connections.table;
         table.index(BY_REQUEST, key, &(guid, id));
         table.index(BY_REMOTE_QPN, key, &(guid, qpn));
         if let Some(offer) = manager.listeners.get_mut(listener) {
             offer.undecided = offer.undecided.saturating_add(1);
-        }
-        if let Some((exchange, _)) = self.exchange(key) {
-            exchange.to = MadAddress {
-                pkey_index,
-                ..*from
-            };
         }
         self.await_decision(key);
         self.tell(key, News::REQUESTED);

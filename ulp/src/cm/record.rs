@@ -117,15 +117,9 @@ pub(crate) struct Record<Qp> {
 }
 
 impl<Qp: Copy> Record<Qp> {
-    pub(super) fn new(
-        state: State,
-        service: ServiceId,
-        path: &Path,
-        timeout: Span,
-        retries: u8,
-    ) -> Self {
+    pub(super) fn new(service: ServiceId, path: &Path) -> Self {
         Self {
-            state,
+            state: State::Idle,
             news: News::default(),
             cause: None,
             qp: None,
@@ -138,9 +132,9 @@ impl<Qp: Copy> Record<Qp> {
             service,
             path: *path,
             terms: Terms::default(),
-            retries,
-            timeout,
-            peer_timeout: timeout,
+            retries: 0,
+            timeout: Span(0),
+            peer_timeout: Span(0),
             listener: None,
             extended: false,
             stale_retries: 0,

@@ -55,14 +55,14 @@ impl<'s> Engine<'s> {
     }
 
     /// Makes sure of a free slot, if need be by forgetting the exchange that was abandoned first.
-    pub(crate) fn reserve(&mut self, device: &mut impl Control) -> Result<Key, Error> {
+    pub(crate) fn reserve(&mut self, device: &mut impl Control) -> Result<(), Error> {
         if self.table.is_full()
             && let Some(oldest) = self.next_news(Client::NOBODY)
         {
             self.flush(device, oldest);
             self.close(oldest);
         }
-        self.table.next_key().ok_or(Error::Full)
+        self.table.next_key().map(drop).ok_or(Error::Full)
     }
 
     pub(super) fn insert(&mut self, client: Client, token: Token) -> Result<Key, Error> {

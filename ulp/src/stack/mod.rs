@@ -84,6 +84,7 @@ impl<'s, D: Control> Stack<'s, D> {
     }
 
     /// Does a bounded amount of whatever is to be done, and says whether there may be news.
+    #[inline(never)]
     pub fn poll(&mut self, now: Instant) -> bool {
         let Self {
             device,
