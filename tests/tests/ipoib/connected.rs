@@ -3,7 +3,7 @@
 use std::net::Ipv4Addr;
 use std::sync::mpsc::Receiver;
 
-use smoltcp::wire::{Ipv4Packet, Ipv6FragmentHeader};
+use smoltcp::wire::{IpProtocol, Ipv4Packet, Ipv6FragmentHeader};
 use tavor_ib::Duration;
 use tavor_sim::fabric::{Fabric, Fault, Sighting};
 use tavor_sim::host::{Global, Testbed};
@@ -190,6 +190,47 @@ fn a_packet_too_big_for_its_neighbour_goes_in_fragments() -> Outcome {
         }
     }
     assert_eq!((bed[a].link().counters().cut, bed[a].drops()), (10, vec![]));
+    Ok(bed.finish()?)
+}
+
+#[test]
+fn fragments_keep_their_place_and_their_options_when_cut_again() -> Outcome {
+    let (mut bed, [a, b]) = stations([CONNECTED, DATAGRAM]);
+    let ([v4, v6], data) = (flows(&bed, a, b), pattern(3000, 0));
+
+    // A middle fragment with "router alert", which is copied, and "record route", which is not.
+    let options = [0x94, 4, 0, 0, 7, 3, 4, 0];
+    let mut frame = v4.ip(IpProtocol::Udp, &[&options[..], &data].concat());
+    let mut ip = Ipv4Packet::new_unchecked(&mut frame[HEADER..]);
+    ip.set_header_len(28);
+    ip.set_ident(77);
+    ip.set_dont_frag(false);
+    ip.set_more_frags(true);
+    ip.set_frag_offset(800);
+    let pieces = exchange(&mut bed, a, b, &[frame]);
+    let seen = pieces.iter().map(|frame| {
+        let ip = Ipv4Packet::new_unchecked(&frame[HEADER..]);
+        assert!(ip.verify_checksum() && ip.more_frags() && ip.ident() == 77);
+        (ip.frag_offset(), &frame[HEADER + 20..][..8], ip.payload())
+    });
+    let blanked = [0x94, 4, 0, 0, 1, 1, 1, 0];
+    assert!(seen.eq([
+        (800, &options[..], &data[..2016]),
+        (2816, &blanked, &data[2016..])
+    ]));
+
+    // A last fragment behind a hop-by-hop header.
+    let message = |offset: u16, data: &[u8]| {
+        let headers = [44, 0, 1, 4, 0, 0, 0, 0, 17, 0];
+        [&headers[..], &offset.to_be_bytes(), &[0, 0, 0, 77], data].concat()
+    };
+    let frame = v6.ip(IpProtocol::HopByHop, &message(800, &data));
+    let pieces = exchange(&mut bed, a, b, &[frame]);
+    let seen = pieces.iter().map(|it| Packet::of(it).unwrap().message);
+    assert!(seen.eq([
+        message(800 | 1, &data[..1984]),
+        message(2784, &data[1984..])
+    ]));
     Ok(bed.finish()?)
 }
 

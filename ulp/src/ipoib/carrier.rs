@@ -60,6 +60,11 @@ impl Carrier {
         }
     }
 
+    #[inline]
+    pub(super) fn is_up(&self) -> bool {
+        matches!(self.state, LinkState::Up)
+    }
+
     pub(super) fn fail(&mut self, error: verbs::Error) {
         self.failure.get_or_insert(error);
         self.examine_at = Some(Instant::ZERO);
@@ -189,7 +194,7 @@ impl<D: Control> Engine<'_, D> {
                 }
             }
             // Switches go on forwarding while their manager is away.
-            Err(Failure::TimedOut) if self.carrier.state == LinkState::Up => {}
+            Err(Failure::TimedOut) if self.carrier.is_up() => {}
             Err(failure) => {
                 self.quiesce(cx, Down::JoinFailed(failure));
                 self.carrier.failed_joins = self.carrier.failed_joins.saturating_add(1);

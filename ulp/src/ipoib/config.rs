@@ -144,26 +144,45 @@ impl Config {
 
     /// Checks every setting against its range.
     pub fn validate(&self) -> Result<(), Error> {
-        let millis = |span: Duration| span.as_millis().try_into().unwrap_or(usize::MAX);
-        let retries = self.broadcast_join_retries;
-        let idle_time = millis(self.group_idle_time);
-        within("datagram_mtu", self.datagram_mtu.into(), 512, 4092)?;
-        within("connected_mtu", self.connected_mtu.into(), 512, 65520)?;
-        within("receive_depth", self.receive_depth.into(), 8, 1024)?;
-        within("send_depth", self.send_depth.into(), 8, 1024)?;
-        within("receive_ratio", self.receive_ratio.into(), 1, 10)?;
-        within("low_watermark", self.low_watermark.into(), 2, 8)?;
-        within("connected_depth", self.connected_depth.into(), 2, 1024)?;
-        within("unshared_depth", self.unshared_depth.into(), 2, 1024)?;
-        within("gather", self.gather.into(), 1, Self::MOST_GATHERED as u32)?;
-        within("sa_timeout in ms", millis(self.sa_timeout), 250, 3_600_000)?;
-        within("sa_retries", self.sa_retries.into(), 1, 255)?;
-        within("broadcast_join_retries", retries.into(), 0, 1000)?;
-        within("group_idle_time in ms", idle_time, 1000, 3_600_000)?;
-        match self.partition {
-            Some(pkey) => within("partition", pkey.partition().into(), 1, 0x7fff),
-            None => Ok(()),
-        }
+        const HOUR: u32 = 3_600_000;
+        const RANGES: [(&str, u32, u32); 14] = [
+            ("datagram_mtu", 512, 4092),
+            ("connected_mtu", 512, 65520),
+            ("receive_depth", 8, 1024),
+            ("send_depth", 8, 1024),
+            ("receive_ratio", 1, 10),
+            ("low_watermark", 2, 8),
+            ("connected_depth", 2, 1024),
+            ("unshared_depth", 2, 1024),
+            ("gather", 1, Config::MOST_GATHERED as u32),
+            ("sa_timeout in ms", 250, HOUR),
+            ("sa_retries", 1, 255),
+            ("broadcast_join_retries", 0, 1000),
+            ("group_idle_time in ms", 1000, HOUR),
+            ("partition", 1, 0x7fff),
+        ];
+        let millis = |span: Duration| {
+            let seconds = usize::try_from(span.as_secs()).unwrap_or(usize::MAX);
+            (seconds.saturating_mul(1000)).saturating_add(span.subsec_millis() as usize)
+        };
+        let values: [usize; RANGES.len()] = [
+            self.datagram_mtu.into(),
+            self.connected_mtu.into(),
+            self.receive_depth.into(),
+            self.send_depth.into(),
+            self.receive_ratio.into(),
+            self.low_watermark.into(),
+            self.connected_depth.into(),
+            self.unshared_depth.into(),
+            self.gather.into(),
+            millis(self.sa_timeout),
+            self.sa_retries.into(),
+            self.broadcast_join_retries.into(),
+            millis(self.group_idle_time),
+            self.partition.map_or(1, |pkey| pkey.partition().into()),
+        ];
+        let mut settings = RANGES.iter().zip(&values);
+        settings.try_for_each(|(&(name, least, most), &value)| within(name, value, least, most))
     }
 
     /// The longest IP packet that the IP stack may send.

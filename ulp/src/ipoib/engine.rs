@@ -49,6 +49,7 @@ pub(super) struct Engine<'s, D: Control> {
 
 impl<D: Control> Engine<'_, D> {
     /// Advances everything, and says whether there was anything to do.
+    #[inline(never)]
     pub(super) fn poll(&mut self, cx: &mut Context<'_, '_, D>) -> bool {
         let mut worked = self.reap_sends(cx);
         worked |= self.poll_receives(cx);
@@ -84,20 +85,20 @@ impl<D: Control> Engine<'_, D> {
         Instant::earliest(self.timers(), waits)
     }
 
-    #[inline]
+    #[inline(never)]
     fn timers(&self) -> Option<Instant> {
-        [
+        let deadlines = [
             self.carrier.examine_at,
             self.retry_at,
             self.neighbours.table.next_deadline(),
             self.routes.table.next_deadline(),
             self.groups.table.next_deadline(),
             self.connections.table.next_deadline(),
-        ]
-        .into_iter()
-        .fold(None, Instant::earliest)
+        ];
+        deadlines.iter().flatten().min().copied()
     }
 
+    #[inline(never)]
     fn run_timers(&mut self, cx: &mut Context<'_, '_, D>) {
         let now = cx.now;
         self.news();

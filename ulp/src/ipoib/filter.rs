@@ -111,6 +111,7 @@ impl<D: Control> Engine<'_, D> {
         })
     }
 
+    #[inline(never)]
     fn arp_out(&mut self, mac: Mac, packet: &mut [u8], length: usize) -> Option<Heading> {
         let arp = Arp::<Mac>::parse(packet.get(..length)?)?;
         let target_ip = arp.target_ip.into();
@@ -127,6 +128,7 @@ impl<D: Control> Engine<'_, D> {
     }
 
     /// Rewrites DHCP and discovery, and watches reports. Says whether it must go as a datagram.
+    #[inline(never)]
     fn special_out(
         &mut self,
         cx: &mut Context<'_, '_, D>,
@@ -209,6 +211,7 @@ impl<D: Control> Engine<'_, D> {
         }
     }
 
+    #[inline(never)]
     fn arp_in(
         &mut self,
         cx: &mut Context<'_, '_, D>,
@@ -232,6 +235,7 @@ impl<D: Control> Engine<'_, D> {
         })
     }
 
+    #[inline(never)]
     fn discovery_in(
         &mut self,
         cx: &mut Context<'_, '_, D>,

@@ -1,8 +1,8 @@
 //! Frames that the IP stack has in several pieces.
 
-use core::fmt;
 use core::num::NonZeroU16;
 use core::ops::{Deref, DerefMut};
+use core::{fmt, mem};
 
 use heapless::{Vec, VecView};
 use tavor_ib::verbs::{Buffer, Control, Part, SendOptions, Tag};
@@ -128,7 +128,11 @@ impl<D: Control> Engine<'_, D> {
 
 /// Moves every item, in order, to a list that has room for them.
 fn move_all<T, U>(from: &mut VecView<T>, to: &mut VecView<U>, convert: fn(T) -> U) {
-    from.reverse();
+    // This is `reverse`, which in a small image keeps a panic.
+    let mut items = from.iter_mut();
+    while let (Some(front), Some(back)) = (items.next(), items.next_back()) {
+        mem::swap(front, back);
+    }
     while !to.is_full()
         && let Some(item) = from.pop()
     {

@@ -32,10 +32,12 @@ pub(super) enum Listener {
 /// The one name of all the IP groups that share a group of the fabric.
 #[inline]
 pub(super) fn canonical(group: IpAddr) -> IpAddr {
-    match group {
-        IpAddr::V4(_) => group,
-        IpAddr::V6(ip) => IpAddr::V6((0xff02 << 112 | ip.to_bits() & ((1 << 80) - 1)).into()),
-    }
+    let IpAddr::V6(group) = group else {
+        return group;
+    };
+    let mut name = group.octets();
+    [name[1], name[2], name[3], name[4], name[5]] = [2, 0, 0, 0, 0];
+    name.into()
 }
 
 /// A group that packets can be sent to.
@@ -289,6 +291,7 @@ impl<D: Control> Engine<'_, D> {
         result.ok()
     }
 
+    #[inline(never)]
     pub(super) fn join_answered(
         &mut self,
         cx: &mut Context<'_, '_, D>,

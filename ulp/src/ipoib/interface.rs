@@ -15,7 +15,7 @@ use super::pending::Pending;
 use super::queues::Queues;
 use super::receive::Reader;
 use super::wire::discovery::solicited_node;
-use super::{Config, Counters, Error, Frame, LinkState, Mac, Storage};
+use super::{Config, Counters, Error, Frame, Mac, Storage};
 use crate::tools::WakerSlot;
 use crate::{Cidr, Context, Resolution};
 
@@ -27,6 +27,7 @@ pub(crate) struct Interface<'s, D: Control> {
 }
 
 impl<'s, D: Control> Interface<'s, D> {
+    #[inline(never)]
     pub(crate) fn new(
         cx: &mut Context<'_, '_, D>,
         mut config: Config,
@@ -96,6 +97,7 @@ impl<'s, D: Control> Interface<'s, D> {
         device.arm(queues.receive_cq, Notify::Next)
     }
 
+    #[inline(never)]
     pub(crate) fn shutdown(mut self, cx: &mut Context<'_, '_, D>) -> Result<(), verbs::Error> {
         let engine = &mut self.engine;
         engine.connections.unlisten(cx);
@@ -175,7 +177,7 @@ impl<'s, D: Control> Interface<'s, D> {
         let engine = &mut self.engine;
         if !is_unicast(peer) {
             Resolution::Unreachable
-        } else if engine.carrier.state != LinkState::Up {
+        } else if !engine.carrier.is_up() {
             Resolution::Pending
         } else if engine.has_address(peer) {
             engine.resolve_path(cx, engine.carrier.gid)

@@ -42,6 +42,7 @@ mod solicit;
 mod status;
 mod storage;
 mod transmit;
+mod way;
 mod wire;
 
 pub use config::{Checksums, ClientId, Config, Error, Mode};

@@ -18,7 +18,7 @@ const SOLICITATIONS: u8 = 3;
 /// The wait for each answer, and how long the end of a search stays readable.
 const INTERVAL: Duration = Duration::from_secs(1);
 
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy)]
 pub(super) enum State {
     Unknown,
     Soliciting {
@@ -28,7 +28,7 @@ pub(super) enum State {
     },
     Known {
         address: HardwareAddress,
-        /// Where it last spoke from, unless that was a connection.
+        /// Where its latest datagram came from.
         lid: Option<Lid>,
     },
     Unreachable,
@@ -179,15 +179,19 @@ impl<D: Control> Engine<'_, D> {
         };
         let neighbour = self.neighbours.table.get_mut(key)?;
         let before = neighbour.state;
+        let (old, last_lid) = match before {
+            State::Known { address, lid } => (address, lid),
+            _ => (address, None),
+        };
+        let lid = lid.or(last_lid);
         neighbour.state = State::Known { address, lid };
         if !neighbour.awaited {
             self.neighbours.table.set_deadline(key, None);
         }
-        let (old, moved) = match before {
-            State::Known { address, lid: was } => {
-                (address, was.zip(lid).is_some_and(|(a, b)| a != b))
-            }
-            _ => (address, self.routes.contradicts(address.gid(), lid)),
+        // A port with several LIDs need not speak from the one that its path leads to.
+        let moved = match last_lid {
+            Some(_) => lid != last_lid,
+            None => self.routes.contradicts(address.gid(), lid),
         };
         if moved || old != address {
             self.routes.doubt(address.gid());
@@ -195,7 +199,7 @@ impl<D: Control> Engine<'_, D> {
                 self.close_connection(cx, connection);
             }
         }
-        if before != (State::Known { address, lid }) {
+        if moved || old != address || !matches!(before, State::Known { .. }) {
             self.news();
         }
         Some(())
@@ -209,7 +213,7 @@ impl<D: Control> Engine<'_, D> {
         };
         let neighbour = self.neighbours.table.get_mut(key)?;
         neighbour.used = now;
-        if neighbour.state == State::Unknown {
+        if matches!(neighbour.state, State::Unknown) {
             let left = SOLICITATIONS;
             neighbour.state = State::Soliciting { source, left };
             self.neighbours.table.set_deadline(key, Some(Instant::ZERO));
@@ -230,7 +234,7 @@ impl<D: Control> Engine<'_, D> {
             }
             state => {
                 neighbour.awaited = false;
-                if state == State::Unreachable {
+                if matches!(state, State::Unreachable) {
                     neighbour.state = State::Unknown;
                 }
                 return;

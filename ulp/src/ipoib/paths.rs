@@ -155,6 +155,7 @@ impl<D: Control> Engine<'_, D> {
         }
     }
 
+    #[inline(never)]
     pub(super) fn path_answered(
         &mut self,
         cx: &mut Context<'_, '_, D>,

@@ -98,11 +98,12 @@ impl<D: Control> Engine<'_, D> {
         &mut self,
         cx: &mut Context<'_, '_, D>,
     ) -> Option<Frame<D::Buffer>> {
+        let deadline = self.reader.deadline;
         let frame = self.receive(cx)?;
         if self.may_send(cx, super::pending::Claim::Reply) {
             return Some(frame);
         }
-        self.reader.ready = Some(frame);
+        (self.reader.ready, self.reader.deadline) = (Some(frame), deadline);
         None
     }
 

@@ -1,59 +1,24 @@
 //! From an Ethernet frame to a posted send.
 
-use core::net::IpAddr;
 use core::num::NonZeroU16;
 
+use tavor_ib::Qpn;
 use tavor_ib::verbs::{self, Completion, Control, Destination, Part, SendOptions, Status, Tag};
-use tavor_ib::{Gid, Qpn};
 
 use super::engine::Engine;
 use super::filter::Heading;
-use super::groups::BROADCAST;
 use super::pending::Outgoing;
 use super::queues::{DATAGRAM_SEND, GATHERED, SEND_PACKET};
+use super::way::{Need, Obstacle, Way};
 use super::wire::split::{self, Piece, Progress};
 use super::wire::{ETHERNET_HEADER, EtherType, EthernetHeader, IPOIB_HEADER, IpoibHeader};
 use super::wire::{read, tcp, write};
-use super::{Config, HardwareAddress, LinkState, Loss, Mode, neighbours, paths};
+use super::{Config, Loss};
 use crate::Context;
 use crate::tools::Key;
 
 /// Where an outgoing frame starts in its buffer.
 pub(super) const SEND_FRAME: usize = SEND_PACKET - ETHERNET_HEADER;
-
-/// What carries a packet to its next hop.
-#[derive(Clone, Copy)]
-pub(super) enum Way {
-    Route(Key, Qpn),
-    Group(Key),
-    Connection(Key),
-}
-
-/// What a packet waits for.
-#[derive(Clone, Copy)]
-pub(super) enum Need {
-    /// The end of other sends.
-    Room,
-    /// The end of something that has been started.
-    Answer,
-    Neighbour(IpAddr),
-    Path(Gid),
-    Group(IpAddr),
-    Connection(HardwareAddress),
-}
-
-impl Need {
-    pub(super) fn is_stall(self) -> bool {
-        !matches!(self, Self::Room)
-    }
-}
-
-/// Why a packet cannot go now.
-#[derive(Clone, Copy)]
-pub(super) enum Obstacle {
-    Wait(Need),
-    Drop(Loss),
-}
 
 /// A packet that has to wait, or `None` for one that has gone.
 type Dispatched<B> = Result<Option<(Outgoing<B>, Need)>, Loss>;
@@ -191,103 +156,8 @@ impl<D: Control> Engine<'_, D> {
         }
     }
 
-    /// The way that a packet can take now, and its MTU.
-    #[inline]
-    pub(super) fn way(
-        &mut self,
-        cx: &Context<'_, '_, D>,
-        heading: &Heading,
-    ) -> Result<(Way, usize), Obstacle> {
-        let next_hop = heading.next_hop;
-        let way = if self.carrier.state != LinkState::Up {
-            Err(Obstacle::Drop(Loss::LinkDown))
-        } else if next_hop.is_multicast() || next_hop == BROADCAST {
-            self.way_to_group(cx, next_hop)
-        } else {
-            self.way_to_neighbour(cx, heading)
-        }?;
-        match self.pending.ahead(next_hop, 1) {
-            0 => Ok(way),
-            _ => Err(Obstacle::Wait(Need::Room)),
-        }
-    }
-
-    fn way_to_group(
-        &mut self,
-        cx: &Context<'_, '_, D>,
-        name: IpAddr,
-    ) -> Result<(Way, usize), Obstacle> {
-        let groups = &mut self.groups;
-        // With no room to join a group, its listeners can still be reached by broadcast.
-        let crowded = || groups.key(BROADCAST).filter(|_| groups.is_crowded());
-        let key = groups.key(name).or_else(crowded);
-        let group = key.and_then(|key| Some((key, groups.table.get_mut(key)?)));
-        let (key, group) = group.ok_or(Obstacle::Wait(Need::Group(name)))?;
-        group.used = Some(cx.now);
-        match (&group.joined, group.failed) {
-            (Some(_), _) => Ok((Way::Group(key), self.carrier.datagram_mtu)),
-            (None, true) => Err(Obstacle::Drop(Loss::NoGroup)),
-            (None, false) => Err(Obstacle::Wait(Need::Answer)),
-        }
-    }
-
-    #[inline]
-    fn way_to_neighbour(
-        &mut self,
-        cx: &Context<'_, '_, D>,
-        heading: &Heading,
-    ) -> Result<(Way, usize), Obstacle> {
-        let unknown = Obstacle::Wait(Need::Neighbour(heading.next_hop));
-        let neighbour = self.neighbours.get(heading.next_hop).ok_or(unknown)?;
-        neighbour.used = cx.now;
-        let address = match neighbour.state {
-            neighbours::State::Known { address, .. } => address,
-            neighbours::State::Unreachable => return Err(Obstacle::Drop(Loss::Unreachable)),
-            _ => return Err(unknown),
-        };
-        let connects = self.config.mode == Mode::Connected
-            && address.accepts_connections()
-            && !heading.datagram_only;
-        if connects && let Some(way) = self.connections.way_to(&address, &self.config, cx.now) {
-            return way;
-        }
-        let no_path = Obstacle::Wait(Need::Path(address.gid()));
-        let (key, route) = self.routes.get(address.gid()).ok_or(no_path)?;
-        route.used = cx.now;
-        match route.state {
-            paths::State::Found(_) if connects && route.datagrams_until <= cx.now => {
-                Err(Obstacle::Wait(Need::Connection(address)))
-            }
-            paths::State::Found(ref path) => {
-                let mtu = (self.carrier.datagram_mtu).min(path.mtu.bytes() - IPOIB_HEADER);
-                Ok((Way::Route(key, address.qpn()), mtu))
-            }
-            paths::State::Failed => Err(Obstacle::Drop(Loss::NoPath)),
-            _ => Err(no_path),
-        }
-    }
-
-    /// Starts whatever brings what a packet from `source` waits for.
-    pub(super) fn provide(
-        &mut self,
-        cx: &mut Context<'_, '_, D>,
-        need: Need,
-        source: Option<IpAddr>,
-    ) {
-        match need {
-            Need::Room | Need::Answer => {}
-            Need::Neighbour(ip) => {
-                let own = self.addresses.iter().find(|cidr| cidr.contains(ip));
-                let source = own.map(|cidr| cidr.address()).or(source);
-                self.seek(cx.now, source.unwrap_or(neighbours::NOBODY), ip);
-            }
-            Need::Path(gid) => drop(self.resolve_path(cx, gid)),
-            Need::Group(name) => self.join_to_send(cx, name),
-            Need::Connection(address) => self.open_connection(cx, address),
-        }
-    }
-
     /// Posts the next segment or fragment of a packet, and says whether it was the last.
+    #[inline(never)]
     fn post_piece(
         &mut self,
         device: &mut D,

@@ -13,7 +13,7 @@ use tavor_ib::{Duration, Instant, Qpn};
 use super::engine::Engine;
 use super::queues::{CONNECTED_RECEIVE, Ring, Use, destroy_qp};
 use super::receive::UNREAD_LIMIT;
-use super::transmit::{Need, Obstacle, Way};
+use super::way::{Need, Obstacle, Way};
 use super::{Config, HardwareAddress, Loss};
 use crate::tools::{Index, Key, Queue, Slot, Store, Table};
 use crate::{Context, cm};

@@ -1,6 +1,6 @@
 //! Opening and accepting connections.
 
-use tavor_ib::verbs::{Control, QpCapacity, QpConfig, Service};
+use tavor_ib::verbs::{Control, QpCapacity, QpConfig, Queues, Service};
 use tavor_ib::{Duration, Instant, Qpn, RnrTimer, ServiceId};
 use zerocopy::network_endian::U32;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
@@ -11,7 +11,7 @@ use crate::ipoib::engine::{Engine, VERBS_PER_STEP, lowest};
 use crate::ipoib::paths::State;
 use crate::ipoib::queues::Ring;
 use crate::ipoib::wire::{IPOIB_HEADER, read};
-use crate::ipoib::{HardwareAddress, LinkState, Mode};
+use crate::ipoib::{HardwareAddress, Mode};
 use crate::tools::{Index, Key};
 use crate::{Context, Error, Token};
 
@@ -36,6 +36,14 @@ struct PrivateData {
     /// The longest message that the sender takes, with its IPoIB header.
     receive_size: U32,
 }
+
+/// Offers a connection's local end to the peer, in a request or a reply.
+type Start<'a, D> = dyn Fn(
+        &mut Context<'_, '_, D>,
+        &Endpoint<'_, <D as Queues>::Qp>,
+        Token,
+    ) -> Result<cm::Connection, Error>
+    + 'a;
 
 /// Whether the table has a slot for another connection.
 enum Room {
@@ -123,11 +131,7 @@ impl<D: Control> Engine<'_, D> {
         &mut self,
         cx: &mut Context<'_, '_, D>,
         (peer, mtu): (Option<HardwareAddress>, usize),
-        start: &dyn Fn(
-            &mut Context<'_, '_, D>,
-            &Endpoint<'_, D::Qp>,
-            Token,
-        ) -> Result<cm::Connection, Error>,
+        start: &Start<'_, D>,
     ) -> Option<()> {
         let (config, srq) = (&self.config, self.queues.srq);
         let key = self.connections.table.next_key()?;
@@ -205,7 +209,7 @@ impl<D: Control> Engine<'_, D> {
 
     fn requested(&mut self, cx: &mut Context<'_, '_, D>, request: cm::Connection) {
         let ours = |peer: &cm::Peer<'_>| {
-            self.carrier.state == LinkState::Up
+            self.carrier.is_up()
                 && peer.path.port == self.config.port
                 && peer.path.pkey.partition() == self.carrier.pkey.partition()
         };
@@ -261,6 +265,7 @@ impl<D: Control> Engine<'_, D> {
         self.due = true;
     }
 
+    #[inline(never)]
     fn progressed(&mut self, cx: &mut Context<'_, '_, D>, key: Key, news: EventKind) -> Option<()> {
         let id = self.connections.table.get(key)?.id?;
         let mtu = cx.peer(id).and_then(|peer| self.agreed_mtu(&peer));

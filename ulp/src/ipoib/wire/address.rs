@@ -145,13 +145,17 @@ pub(crate) fn short_name(ip: IpAddr) -> u32 {
 
 /// The link-local group that carries an IP group, or IPv4 broadcast, in a partition (RFC 4391).
 pub(crate) fn group_gid(group: IpAddr, pkey: PKey) -> Gid {
-    let (signature, name) = match group {
-        IpAddr::V4(Ipv4Addr::BROADCAST) => (0x401b, u32::MAX.into()),
-        IpAddr::V4(group) => (0x401b, (group.to_bits() & 0x0fff_ffff).into()),
-        IpAddr::V6(group) => (0x601b, group.to_bits() & ((1 << 80) - 1)),
+    let (signature, mut gid) = match group {
+        IpAddr::V4(group) => {
+            let mut gid = group.to_ipv6_compatible().octets();
+            gid[12] &= if group.is_broadcast() { 0xff } else { 0x0f };
+            (0x40, gid)
+        }
+        IpAddr::V6(group) => (0x60, group.octets()),
     };
-    let prefix = 0xff12 << 32 | signature << 16 | u128::from(pkey.to_full().0);
-    Gid((prefix << 80 | name).to_be_bytes())
+    [gid[0], gid[1], gid[2], gid[3]] = [0xff, 0x12, signature, 0x1b];
+    [gid[4], gid[5]] = pkey.to_full().0.to_be_bytes();
+    Gid(gid)
 }
 
 /// The link-local IPv6 address of a port, formed as Linux forms it.

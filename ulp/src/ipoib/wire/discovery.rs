@@ -24,8 +24,8 @@ const ON_LINK: u8 = 255;
 
 /// The group in which `address` is asked for.
 pub(crate) fn solicited_node(address: Ipv6Addr) -> Ipv6Addr {
-    let group = Ipv6Addr::new(0xff02, 0, 0, 0, 0, 1, 0xff00, 0);
-    (group.to_bits() | address.to_bits() & 0xff_ffff).into()
+    let [.., a, b, c] = address.octets();
+    [0xff, 2, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 0xff, a, b, c].into()
 }
 
 /// A link-layer address option of either form, after its type and length.

@@ -77,8 +77,14 @@ pub(super) fn write<T>(bytes: &mut [u8], at: usize, value: &T) -> Option<usize>
 where
     T: IntoBytes + Immutable + ?Sized,
 {
+    write_bytes(bytes, at, value.as_bytes())
+}
+
+/// Not generic, so that a small image can hold it once.
+#[inline]
+fn write_bytes(bytes: &mut [u8], at: usize, value: &[u8]) -> Option<usize> {
     value.write_to_prefix(bytes.get_mut(at..)?).ok()?;
-    Some(at + size_of_val(value))
+    Some(at + value.len())
 }
 
 #[inline]
