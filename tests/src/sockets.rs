@@ -7,6 +7,9 @@ use smoltcp::socket::tcp;
 use tavor_ib::Duration;
 use tavor_sim::host::{HostId, IpHost, Peer, Testbed};
 
+/// How long a stream may stand still.
+const SILENCE: Duration = Duration::from_secs(60);
+
 /// Sends `data` to the TCP echo port of `server`, and checks what comes back. `serve` is called at
 /// every step, for a server that the test itself runs.
 pub fn echo_tcp(
@@ -22,17 +25,20 @@ pub fn echo_tcp(
     let socket = host.sockets.get_mut::<tcp::Socket>(handle);
     socket.connect(host.ip.context(), (server, Peer::PORT), port)?;
     let (mut sent, mut echo) = (0, Vec::new());
-    let ended = bed.run_until(Duration::from_secs(120), |bed| {
-        serve(bed);
-        let socket = bed[client].sockets.get_mut::<tcp::Socket>(handle);
-        sent += socket.send_slice(&data[sent..]).unwrap_or(0);
-        while socket.can_recv() {
-            let read = socket.recv(|bytes| (bytes.len(), echo.extend_from_slice(bytes)));
-            read.expect("it can receive");
-        }
-        echo.len() >= data.len() || !socket.is_open()
-    });
-    ended.with_context(|| format!("{} bytes came back from {server}", echo.len()))?;
+    while echo.len() < data.len() {
+        let before = echo.len();
+        let progress = bed.run_until(SILENCE, |bed| {
+            serve(bed);
+            let socket = bed[client].sockets.get_mut::<tcp::Socket>(handle);
+            sent += socket.send_slice(&data[sent..]).unwrap_or(0);
+            while socket.can_recv() {
+                let read = socket.recv(|bytes| (bytes.len(), echo.extend_from_slice(bytes)));
+                read.expect("it can receive");
+            }
+            echo.len() > before
+        });
+        progress.with_context(|| format!("only {before} bytes came back from {server}"))?;
+    }
     ensure!(echo == data, "the echo from {server} differs");
     bed[client].sockets.get_mut::<tcp::Socket>(handle).close();
     Ok(())

@@ -5,10 +5,11 @@ use std::net::IpAddr;
 use anyhow::{Context, Result, ensure};
 use smoltcp::iface::SocketHandle;
 use smoltcp::socket::{dhcpv4, udp};
+use smoltcp::wire::{Ipv4Packet, TcpPacket};
 use tavor_ib::{Duration, PKey, PortNumber};
 use tavor_sim::fabric::Fabric;
-use tavor_sim::host::{HostConfig, HostId, IpHost, Peer, Program, Testbed};
-use tavor_sim::machine::MachineConfig;
+use tavor_sim::host::{HostConfig, HostError, HostId, IpHost, Peer, Program, Testbed};
+use tavor_sim::machine::{Machine, MachineConfig};
 use tavor_tests::frames::{Flow, PORT, pattern, send_in_pieces};
 use tavor_tests::linux::{Boot, Command, Guest, Job, PATIENCE, Package, Rig, require};
 use tavor_tests::sockets::echo_tcp;
@@ -22,32 +23,10 @@ const OUR_GROUPS: [&str; 2] = ["239.129.0.2", "ff05::1:2"];
 /// Long enough for an emulated guest on a busy machine.
 const ANSWER: Duration = Duration::from_secs(60);
 
-/// Echoes TCP on port 7, and answers UDP there with the datagram's length and both its ends.
-const SERVER: &str = r#"
-import socket, struct, sys, threading
-def bound(kind):
-    s = socket.socket(socket.AF_INET6, kind)
-    s.bind(("::", 7))
-    return s
-def echo(s):
-    while data := s.recv(1 << 18):
-        s.sendall(data)
-def answer(s):
-    while True:
-        data, sender = s.recvfrom(1 << 16)
-        s.sendto(struct.pack("!I", len(data)) + data[:8] + data[-8:], sender)
-udp, tcp, index = bound(socket.SOCK_DGRAM), bound(socket.SOCK_STREAM), socket.if_nametoindex("ib0")
-udp.setsockopt(socket.IPPROTO_IP, socket.IP_ADD_MEMBERSHIP,
-               socket.inet_aton(sys.argv[1]) + struct.pack("II", 0, index))
-udp.setsockopt(socket.IPPROTO_IPV6, socket.IPV6_JOIN_GROUP,
-               socket.inet_pton(socket.AF_INET6, sys.argv[2]) + struct.pack("I", index))
-threading.Thread(target=answer, args=[udp]).start()
-tcp.listen()
-while True:
-    threading.Thread(target=echo, args=[tcp.accept()[0]]).start()
-"#;
+const SERVER: &str = include_str!("ipoib_server.py");
+const CALLER: &str = include_str!("ipoib_caller.py");
 
-/// One of our hosts. Linux calls its server, and the test calls Linux from its client.
+/// Two of our hosts in one mode. Linux calls its server, and the test calls Linux from its client.
 #[derive(Clone, Copy)]
 struct Ours {
     mode: Mode,
@@ -90,16 +69,17 @@ impl Lab {
     fn add<P: Program>(
         &mut self,
         config: &HostConfig,
-        boot: fn(tavor_sim::machine::Machine, &HostConfig) -> Result<P, tavor_sim::host::HostError>,
+        boot: fn(Machine, &HostConfig) -> Result<P, HostError>,
     ) -> Result<HostId<P>> {
         let machine = self.bed.machine(&MachineConfig::default())?;
         Ok(self.bed.add(boot(machine, config)?))
     }
 
-    fn add_ours(&mut self, index: usize, mode: Mode) -> Result<Ours> {
+    fn add_ours(&mut self, index: usize, mode: Mode, share_receives: bool) -> Result<Ours> {
         let [server, client] = [index, index + 1].map(|index| HostConfig {
             ipoib: Config {
                 mode,
+                share_receives,
                 ..Config::DEFAULT
             },
             ..HostConfig::numbered(index)
@@ -133,24 +113,35 @@ impl Lab {
     }
 
     /// Waits for Linux's word that a datagram with `data` has passed its checksum.
-    fn expect_answer(&mut self, ours: Ours, data: &[u8]) -> Result<()> {
-        let answer = self.bed.wait_for(ANSWER, |bed| {
-            let socket = bed[ours.client].sockets.get_mut::<udp::Socket>(ours.udp);
-            socket.recv().ok().map(|(answer, _)| answer.to_vec())
-        });
-        let answer = answer.with_context(|| format!("{:?}", self.counters(ours.client)))?;
+    fn expect_answer(&mut self, ours: Ours, data: &[u8], limit: Duration) -> Result<()> {
         let length = (data.len() as u32).to_be_bytes();
-        ensure!(answer == [&length, &data[..8], &data[data.len() - 8..]].concat());
-        Ok(())
+        let expected = [&length, &data[..8], &data[data.len() - 8..]].concat();
+        let answered = self.bed.run_until(limit, |bed| {
+            let sockets = &mut bed[ours.client].sockets;
+            let answer = sockets.get_mut::<udp::Socket>(ours.udp).recv();
+            answer.is_ok_and(|(answer, _)| answer == expected)
+        });
+        answered.with_context(|| format!("{:?}", self.counters(ours.client)))
+    }
+
+    /// Bytes that no earlier datagram had.
+    fn fresh_data(&self, length: usize) -> Vec<u8> {
+        pattern(length, self.bed.now().as_nanos())
     }
 
     fn send_udp(&mut self, ours: Ours, to: &str, length: usize) -> Result<()> {
-        let data = pattern(length, 1);
-        let socket = self.bed[ours.client]
-            .sockets
-            .get_mut::<udp::Socket>(ours.udp);
-        socket.send_slice(&data, (ip(to), Peer::PORT))?;
-        (self.expect_answer(ours, &data)).with_context(|| format!("{length} bytes of UDP to {to}"))
+        // OpenSM answers a join before it has told the switches, so a first multicast may be lost.
+        let attempts = if ip(to).is_multicast() { 20 } else { 1 };
+        let (data, mut outcome) = (self.fresh_data(length), Ok(()));
+        for _ in 0..attempts {
+            let sockets = &mut self.bed[ours.client].sockets;
+            (sockets.get_mut::<udp::Socket>(ours.udp)).send_slice(&data, (ip(to), Peer::PORT))?;
+            outcome = self.expect_answer(ours, &data, ANSWER / attempts);
+            if outcome.is_ok() {
+                break;
+            }
+        }
+        outcome.with_context(|| format!("{length} bytes of UDP to {to}"))
     }
 
     /// Waits until Linux has had an answer to a ping, however many it takes.
@@ -199,7 +190,6 @@ impl Lab {
             ports: (PORT, Peer::PORT),
             ..Flow::new(ours.client_addresses[0], ip(LINUX[0]))
         };
-        let data = pattern(mtu - 28, 3);
         let limit = usize::from(Config::DEFAULT.gather);
         let pieces = |count| Vec::from_iter((1..count).map(|n| 101 * n));
         for (cuts, copies) in [
@@ -208,14 +198,14 @@ impl Lab {
             (pieces(limit + 1), 1),
             (vec![9], 1),
         ] {
-            let before = self.counters(ours.client).copied;
+            let (data, before) = (self.fresh_data(mtu - 28), self.counters(ours.client).copied);
             send_in_pieces(
                 &mut self.bed[ours.client].link(),
                 &flow.udp(&data),
                 &cuts,
                 None,
             )?;
-            self.expect_answer(ours, &data)
+            self.expect_answer(ours, &data, ANSWER)
                 .with_context(|| format!("cut at {cuts:?}"))?;
             ensure!(self.counters(ours.client).copied - before == copies);
         }
@@ -223,19 +213,16 @@ impl Lab {
     }
 
     fn check_multicast(&mut self, hosts: [Ours; 2]) -> Result<()> {
-        for (family, group) in OUR_GROUPS.into_iter().enumerate() {
-            // Linux says "DUP!" of the second host's answer, and stops at the count.
-            let answers = self.run(format!("ping -c2 -w60 -I {} {group}", LINUX[family]))?;
-            for ours in hosts {
-                let address = ours.server_addresses[family];
-                ensure!(answers.contains(&format!("from {address}:")), "{answers}");
+        let [v4, v6] = OUR_GROUPS;
+        let answers = self.run(format!(
+            "/usr/bin/python3 -IS - {v4} {v6} <<'END'\n{CALLER}END"
+        ))?;
+        for ours in hosts {
+            for (address, group) in ours.server_addresses.into_iter().zip(LINUX_GROUPS) {
+                ensure!(answers.contains(&format!("{address} hello")), "{answers}");
                 // In connected mode that is too long for a datagram, and Linux reassembles it.
-                let length = if ours.mode == Mode::Connected {
-                    20_000
-                } else {
-                    1000
-                };
-                self.send_udp(ours, LINUX_GROUPS[family], length)?;
+                let length = [1000, 20_000][usize::from(ours.mode == Mode::Connected)];
+                self.send_udp(ours, group, length)?;
             }
         }
         Ok(())
@@ -246,18 +233,19 @@ impl Lab {
         (config.ipoib.large_send, config.ipoib.send_checksums) = (true, Checksums::Interface);
         let client = self.add(&config, IpHost::boot)?;
         self.bed.run_until_up()?;
-        echo_tcp(
-            &mut self.bed,
-            client,
-            ip(LINUX[0]),
-            &pattern(60_000, 4),
-            |_| (),
-        )?;
-        let counters = self.counters(client);
-        ensure!(
-            counters.cut >= 1 && counters.sent_datagrams >= 30,
-            "{counters:?}"
-        );
+        let node = self.bed[client].machine().node();
+        let segments = self.bed.fabric().tap(move |packet| {
+            let frame = packet.payload().strip_prefix(&[8, 0, 0, 0]);
+            let ip = Ipv4Packet::new_checked(frame.filter(|_| packet.from.node == node)?).ok()?;
+            let data = TcpPacket::new_checked(ip.payload()).ok()?.payload().len();
+            (data > 0).then_some((ip.ident(), data))
+        });
+        let data = pattern(60_000, 4);
+        echo_tcp(&mut self.bed, client, ip(LINUX[0]), &data, |_| ())?;
+        // The segments of one large send count up from its identifier, which smoltcp leaves at 0.
+        let expected = (0..).zip(data.chunks(2004).map(<[u8]>::len));
+        let segments = Vec::from_iter(segments.try_iter().take(30));
+        ensure!(expected.eq(segments.iter().copied()), "{segments:?}");
         Ok(())
     }
 
@@ -363,8 +351,11 @@ fn check_everything(built_in_manager: bool) -> Result<()> {
         Package::new("python3", "/usr/bin/python3"),
         Package::new("dnsmasq-base", "/usr/sbin/dnsmasq"),
     ])?;
-    let mut rig = Rig::new(Fabric::builder().manager(built_in_manager).partition(CHILD))?;
-    // Linux warns of connected mode itself, and of each multicast that it then finds too long.
+    let mut rig = Rig::new(match built_in_manager {
+        true => Fabric::builder().partition(CHILD),
+        false => Fabric::builder().manager(false),
+    })?;
+    // Linux warns of connected mode itself.
     rig.expect_warning("will cause multicast packet drops");
     let [guest] = rig.boot([Boot {
         wait_for_link: false,
@@ -378,8 +369,9 @@ fn check_everything(built_in_manager: bool) -> Result<()> {
         opensm: None,
     };
     let hosts = [
-        lab.add_ours(100, Mode::Datagram)?,
-        lab.add_ours(102, Mode::Connected)?,
+        lab.add_ours(100, Mode::Datagram, true)?,
+        // Each run takes one kind of receive queue.
+        lab.add_ours(102, Mode::Connected, built_in_manager)?,
     ];
     if !built_in_manager {
         lab.start_opensm()?;
