@@ -43,6 +43,12 @@ pub enum FabricError {
     /// The built-in subnet manager has nowhere to run.
     #[error("the built-in subnet manager runs on a switch, and the topology has none")]
     NoSwitch,
+    /// A fault plan disturbs the built-in subnet manager, and there is none.
+    #[error("the plan stops the built-in subnet manager, and the fabric has none")]
+    NoManager,
+    /// A fault plan names a node that is not a simulated MT23108.
+    #[error("{0:?} has no card to disturb")]
+    NoCard(String),
     /// Partitions were asked for, but not the manager that would make them.
     #[error("partitions need the built-in subnet manager; configure them in your own instead")]
     UnmanagedPartition,

@@ -42,7 +42,7 @@ use tavor_ib::Instant;
 
 pub use builder::Builder;
 pub use error::FabricError;
-pub use fault::{Fault, FaultId, FaultPlan};
+pub use fault::{CardFault, Fault, FaultId, FaultPlan};
 pub use node::{Context, Endpoint, Node, NodeId};
 pub use options::FabricOptions;
 pub use packet::Packet;

@@ -5,8 +5,9 @@ use std::ops::Range;
 
 use tavor_ib::{Duration, Instant};
 
-use super::{Event, Fault, FaultId};
-use crate::fabric::{Endpoint, Fabric, FabricError};
+use super::{CardFault, Event, Fault, FaultId};
+use crate::fabric::{Endpoint, Fabric, FabricError, NodeId};
+use crate::manager::Manager;
 
 /// Faults and timed actions to apply together. Times count from [`Fabric::apply`].
 ///
@@ -26,6 +27,9 @@ pub struct FaultPlan {
     faults: Vec<Fault>,
     outages: Vec<(Endpoint, Range<Duration>)>,
     actions: Vec<(Duration, Event)>,
+    /// The nodes that must be cards.
+    cards: Vec<NodeId>,
+    needs_manager: bool,
 }
 
 impl FaultPlan {
@@ -46,8 +50,36 @@ impl FaultPlan {
         self
     }
 
-    /// Runs `action` at `time`. It can inject a fault, restart the subnet manager, or reach a chip's
-    /// own faults through [`Fabric::node_mut`].
+    /// Silences the built-in subnet manager for the span `during`. It comes back knowing nothing
+    /// but the LIDs that it gave out.
+    pub fn manager_outage(mut self, during: Range<Duration>) -> Self {
+        self.needs_manager = true;
+        let command = |order: fn(&mut Manager)| {
+            move |fabric: &mut Fabric| fabric.manager_mut().into_iter().for_each(order)
+        };
+        self.at(during.start, command(Manager::stop))
+            .at(during.end.max(during.start), command(Manager::start))
+    }
+
+    /// Restarts the built-in subnet manager at `time`, which is an outage of no length.
+    pub fn restart_manager(self, time: Duration) -> Self {
+        self.manager_outage(time..time)
+    }
+
+    /// Makes the card `node` misbehave at `time`, as [`Fabric::disturb`] does.
+    pub fn card(mut self, time: Duration, node: NodeId, fault: CardFault) -> Self {
+        self.cards.push(node);
+        // A card that has been detached by then cannot misbehave.
+        self.at(time, move |fabric| drop(fabric.disturb(node, fault)))
+    }
+
+    /// Restarts the host of the card `node` at `time`, as [`Fabric::restart_host`] does.
+    pub fn restart_host(mut self, time: Duration, node: NodeId) -> Self {
+        self.cards.push(node);
+        self.at(time, move |fabric| drop(fabric.restart_host(node)))
+    }
+
+    /// Runs `action` at `time`, for anything else.
     pub fn at(mut self, time: Duration, action: impl FnOnce(&mut Fabric) + Send + 'static) -> Self {
         self.actions.push((time, Event::Action(Box::new(action))));
         self
@@ -64,10 +96,17 @@ impl fmt::Debug for FaultPlan {
 }
 
 impl Fabric {
-    /// Sets a plan going, and returns the ids of its faults in order.
+    /// Sets a plan going, and returns the ids of its faults in order. A plan that names a cable,
+    /// card or manager that the fabric lacks is refused whole.
     pub fn apply(&mut self, plan: FaultPlan) -> Result<Vec<FaultId>, FabricError> {
         for (end, _) in &plan.outages {
             self.cabled_peer(*end)?;
+        }
+        for &node in &plan.cards {
+            self.with_card(node, |_| ())?;
+        }
+        if plan.needs_manager && self.manager().is_none() {
+            return Err(FabricError::NoManager);
         }
         let start = self.now();
         for (end, during) in plan
@@ -116,8 +155,8 @@ impl Fabric {
         }
     }
 
-    /// Ends every fault, and the loss. Held packets still arrive, timed actions still run, and cut
-    /// links stay cut.
+    /// Ends every fault on packets, and the loss. Held packets still arrive, timed actions still
+    /// run, cut links stay cut, and cards keep their faults.
     pub fn clear_faults(&mut self) {
         let watch = self.watch();
         watch.loss = 0.0;

@@ -1,12 +1,12 @@
 //! Held packets and actions, waiting for their time.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use rustc_hash::FxHashMap;
 use tavor_ib::{Duration, Instant};
 
 use crate::fabric::network::{InFlight, QUEUE_LIMIT};
-use crate::fabric::{Endpoint, Fabric};
+use crate::fabric::{Endpoint, Fabric, NodeId};
 
 /// How long a reordered packet waits for another to pass it.
 const OVERTAKING_WAIT: Duration = Duration::from_millis(1);
@@ -23,6 +23,8 @@ type Key = (Instant, u64);
 pub(in crate::fabric) struct Timeline {
     events: BTreeMap<Key, Event>,
     serial: u64,
+    /// The nodes whose hosts have lost power, and have yet to notice.
+    pub(super) restarted: BTreeSet<NodeId>,
     /// The packet that waits to be overtaken on its way to each port.
     yielding: FxHashMap<Endpoint, Key>,
 }
