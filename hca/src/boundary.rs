@@ -15,6 +15,7 @@ use tavor_ib::{Gid, LocalKey};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, TryFromBytes, Unaligned};
 
 use crate::Error;
+use crate::group::Brand;
 use crate::hw::control::QpMailbox;
 
 /// The privileged half, as a group reaches it. It trusts nothing that the group says.
@@ -53,6 +54,8 @@ pub unsafe trait Privileged {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct GroupId {
     pub(crate) index: u16,
+    /// Tells it from earlier groups that had the same place and memory.
+    pub(crate) brand: Brand,
     /// The address of the group's tables, which no other open group shares, on any card.
     pub(crate) identity: usize,
 }

@@ -24,17 +24,20 @@ pub struct Profile {
     pub regions: u16,
     /// Mebibytes of queues, pools and grants that can be registered at once.
     pub registered_mebibytes: u32,
-    /// Reads and atomics that each queue pair can serve at once: a power of two.
+    /// Reads and atomics that each queue pair can serve at once: a power of two. The card may
+    /// serve fewer, which its limits then say.
     pub reads: u8,
     /// Multicast groups with a queue pair attached.
     pub multicast_groups: u16,
-    /// Management datagrams that can wait at each port's QP1, in each direction.
+    /// Management datagrams that can wait at each port's QP1, in each direction, if the card's
+    /// queues are that deep.
     pub mads: u16,
     /// How the card interrupts.
     pub signal: Signal,
     /// How long a command may take. Doorbells can starve the firmware for many seconds.
     pub command_seconds: u16,
-    /// Give each bring-up of a card another value, and handles kept from an earlier one are refused.
+    /// The card counts its bring-ups, so that handles kept from an earlier one are refused. It
+    /// forgets when it loses power: if the program outlives that, give it another value here.
     pub epoch: u16,
 }
 

@@ -58,8 +58,13 @@ impl<M: Mapping> Management<M> {
             }
             let _ = self.pool.put(buffer);
         }
-        if completion.status != Status::Success {
-            let _ = self.restart(card, special);
+        // A datagram that is too long fails its own receive and no other. Anyone can send one.
+        let is_overlong = completion.status == Status::LocalLength && operation.is_receive();
+        if completion.status != Status::Success && !is_overlong {
+            // Without the queue pair the port would fall silent, and nobody would know why.
+            if let Err(error) = self.restart(card, special) {
+                card.firmware.halt(error);
+            }
         } else if operation.is_receive() && self.replenish(special).is_ok() && whole {
             // On QP1 the card reports the partition as if it were immediate data.
             let pkey_index = match operation {

@@ -53,15 +53,7 @@ impl<P: Platform> Hca<P> {
                 interrupts.handle_completions(|_| ());
             }
             self.busy = self.management.serve(&mut self.card);
-            // A new LID must be heard of before the port that has it is said to be active.
-            let mut ports = self
-                .management
-                .ports
-                .iter_mut()
-                .zip([PortNumber::ONE, PortNumber::TWO]);
-            let change = ports
-                .find_map(|(port, number)| port.has_changed().then(|| port.take_change(number))?);
-            if let event @ Some(_) = change.or_else(|| self.take_event()) {
+            if let event @ Some(_) = self.take_event() {
                 return event;
             }
         }
@@ -82,6 +74,12 @@ impl<P: Platform> Hca<P> {
 
     fn take_event(&mut self) -> Option<Event> {
         for _ in 0..self.events.size() {
+            // A new LID must be heard of before the port that has it is said to be active.
+            for (index, port) in self.management.ports.iter_mut().enumerate() {
+                if port.has_changed() {
+                    return port.take_change(PortNumber(index as u8 + 1));
+                }
+            }
             let Some(entry) = self.events.take() else {
                 break;
             };
@@ -174,5 +172,11 @@ impl<P: Platform> Hca<P> {
     /// Takes the oldest datagram that [`Hca::poll_event`] found on QP1 and did not answer itself.
     pub fn receive_mad(&mut self, into: &mut [u8; mad::SIZE]) -> Option<MadAddress> {
         self.management.inbox.pop(into)
+    }
+
+    /// How many datagrams were dropped because [`Hca::receive_mad`] had not taken earlier ones. It
+    /// wraps. Those that the card drops because nobody polls for events are not counted.
+    pub fn lost_mads(&self) -> u32 {
+        self.management.inbox.lost
     }
 }

@@ -7,12 +7,14 @@ use crate::records::{Carver, Records};
 
 type Letter = Option<(MadAddress, [u8; mad::SIZE])>;
 
-/// A bounded queue. When it is full, new datagrams are lost, as they may be on the wire.
+/// A bounded queue. When it is full, new datagrams are counted and lost, as they may be on the wire.
 #[derive(Debug)]
 pub(super) struct Inbox {
     letters: Records<Letter>,
     oldest: usize,
     next: usize,
+    /// How many it has had no room for.
+    pub(super) lost: u32,
 }
 
 impl Inbox {
@@ -25,6 +27,7 @@ impl Inbox {
             letters: carver.take(capacity, |_| None),
             oldest: 0,
             next: 0,
+            lost: 0,
         }
     }
 
@@ -32,6 +35,8 @@ impl Inbox {
         if let Some(place @ None) = self.letters.get_mut(self.next) {
             *place = Some((from, *mad));
             self.next = self.after(self.next);
+        } else {
+            self.lost = self.lost.wrapping_add(1);
         }
     }
 

@@ -77,16 +77,16 @@ pub(super) struct Management<M> {
     next_psn: Psn,
 }
 
-/// The depths of QP0's queues and of QP1's, and the requests on all the queues of `ports`.
-fn depths(profile: &Profile, ports: u8) -> ([u32; 2], u32) {
-    let depths = [SUBNET_DEPTH, profile.mads.into()];
+/// The depths of QP0's queues and of QP1's, up to `most`, and the requests on all those of `ports`.
+fn depths(profile: &Profile, ports: u8, most: u32) -> ([u32; 2], u32) {
+    let depths = [SUBNET_DEPTH.min(most), most.min(profile.mads.into())];
     (depths, 2 * (depths[0] + depths[1]) * u32::from(ports))
 }
 
 /// The bytes that management takes from the platform.
 pub(super) fn memory(profile: &Profile) -> usize {
     let ports = profile.ports.min(2);
-    let (depths, requests) = depths(profile, ports);
+    let (depths, requests) = depths(profile, ports, u32::MAX);
     let qps = depths.map(|depth| Qp::memory(Service::Ud, &QpCapacity::new(depth, depth)));
     let waiting = usize::from(ports) * usize::from(profile.mads);
     GROUP.memory()
@@ -100,8 +100,10 @@ impl<M: Mapping> Management<M> {
     /// Makes the group, which must be the card's first.
     pub(super) fn open_group(
         card: &mut Card<impl Platform<Mapping = M>>,
+        profile: &Profile,
     ) -> Result<Group<M>, Error> {
-        card.plan.card.limits.node_guid = card.node_guid()?;
+        let guid = card.node_guid()?;
+        card.take_identity(guid, profile.epoch);
         card.open_group(&GROUP)
     }
 
@@ -112,10 +114,11 @@ impl<M: Mapping> Management<M> {
         mut group: Group<M>,
         profile: &Profile,
     ) -> Result<Kept<Self>, Error> {
-        let ports = card.plan.card.limits.ports;
-        let (depths, requests) = depths(profile, ports);
-        let fits = profile.mads != 0 && requests <= card.plan.card.limits.cq_depth;
-        ensure(fits, Error::Profile(Resource::Mads))?;
+        let limits = &card.plan.card.limits;
+        // Up to eight queues share the completion queue.
+        let (ports, most) = (limits.ports, limits.queue_depth.min(limits.cq_depth / 8));
+        let (depths, requests) = depths(profile, ports, most);
+        ensure(depths[1] != 0, Error::Profile(Resource::Mads))?;
         let cq = group.create_cq(card, requests)?;
         let pool = group.create_pool(card, BUFFER_BYTES, requests as usize)?;
         let waiting = usize::from(ports) * usize::from(profile.mads);

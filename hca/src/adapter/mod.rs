@@ -62,7 +62,7 @@ type Parts<M> = (Kept<Management<M>>, EventQueue<M>, Interrupts<M>);
 
 fn start<P: Platform>(card: &mut Card<P>, profile: &Profile) -> Result<Parts<P::Mapping>, Error> {
     card.start()?;
-    let group = Management::open_group(card)?;
+    let group = Management::open_group(card, profile)?;
     let (id, [completion_bytes, control_bytes]) = (group.id(), event_bytes(profile));
     let (completion, control) = (card.plan.completion_eq(), card.plan.control_eq());
     let first_cq = card.plan.first[1];

@@ -96,13 +96,19 @@ impl<P: Platform> Card<P> {
         self.blocks.get_mut(index).map(change);
     }
 
-    /// Takes a vacant block, gives it a key whose upper half is `tag`, and has `build` finish it.
-    /// A failure undoes everything.
+    /// A new upper half for a key, so that an old one stays refused. It is never the owner's brand,
+    /// so that no buffer, however stale, can name a queue's memory or a grant.
+    pub(super) fn next_tag(&mut self, owner: u16) -> u16 {
+        let tag = self.last_tag.wrapping_add(1);
+        self.last_tag = tag.wrapping_add((tag == self.brand(owner).key_tag()).into());
+        self.last_tag
+    }
+
+    /// Takes a vacant block, gives it a key, and has `build` finish it. A failure undoes everything.
     pub(super) fn create(
         &mut self,
         owner: u16,
         kind: Kind,
-        tag: u16,
         build: &mut dyn FnMut(&mut Self, &mut Block) -> Result<(), Error>,
     ) -> Result<Block, Error> {
         self.firmware.halted.map_or(Ok(()), Err)?;
@@ -110,6 +116,10 @@ impl<P: Platform> Card<P> {
             .free_blocks
             .allocate(1)
             .ok_or(Error::Exhausted(Resource::Regions))?;
+        let tag = match kind {
+            Kind::Allocated(Purpose::Buffers) | Kind::Registered => self.brand(owner).key_tag(),
+            _ => self.next_tag(owner),
+        };
         let mut block = Block {
             kind,
             owner,
@@ -137,31 +147,25 @@ impl<P: Platform> Card<P> {
         records: usize,
     ) -> Result<Memory, Error> {
         let kind = purpose.map_or(Kind::Records, Kind::Allocated);
-        let block = self.create(
-            owner,
-            kind,
-            self.brand(owner).key_tag(),
-            &mut |card, block| {
-                if records != 0 {
-                    block.records =
-                        Some((card.firmware.allocate(records, Usage::Records)?, records));
-                }
-                let Some(purpose) = purpose else {
-                    return Ok(());
-                };
-                card.reserve(block, shared)?;
-                block.start = Some(card.firmware.allocate(shared, usage(purpose))?);
-                block.bytes = shared;
-                // A buffer's address is its pointer, and a queue's counts from 0.
-                let address = if purpose == Purpose::Buffers {
-                    block.address()
-                } else {
-                    0
-                };
-                let rights = MptFlags::new().with_local_write(purpose != Purpose::Requests);
-                card.activate(block, address, rights)
-            },
-        )?;
+        let block = self.create(owner, kind, &mut |card, block| {
+            if records != 0 {
+                block.records = Some((card.firmware.allocate(records, Usage::Records)?, records));
+            }
+            let Some(purpose) = purpose else {
+                return Ok(());
+            };
+            card.reserve(block, shared)?;
+            block.start = Some(card.firmware.allocate(shared, usage(purpose))?);
+            block.bytes = shared;
+            // A buffer's address is its pointer, and a queue's counts from 0.
+            let address = if purpose == Purpose::Buffers {
+                block.address()
+            } else {
+                0
+            };
+            let rights = MptFlags::new().with_local_write(purpose != Purpose::Requests);
+            card.activate(block, address, rights)
+        })?;
         Ok(Memory {
             key: LocalKey(block.key),
             shared: block.start.unwrap_or(NonNull::dangling()),

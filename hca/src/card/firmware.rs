@@ -1,6 +1,7 @@
 //! Resetting, commanding and halting the card.
 
 use core::alloc::Layout;
+use core::mem::offset_of;
 use core::ptr::NonNull;
 
 use pci_types::{CommandRegister, PciAddress};
@@ -86,6 +87,9 @@ pub(crate) struct Firmware<P: Platform> {
     /// The offset and words of the catastrophic error buffer.
     pub(super) error_buffer: (usize, usize),
     command_seconds: u16,
+    /// One more than at the last bring-up. Every command has it as its token, which is how the next
+    /// bring-up learns it.
+    pub(super) boot: u16,
     /// Why the card can no longer reach memory, once it cannot.
     pub(crate) halted: Option<Error>,
 }
@@ -121,6 +125,7 @@ impl<P: Platform> Firmware<P> {
             mailboxes: None,
             error_buffer: (0, 0),
             command_seconds,
+            boot: 0,
             halted: None,
         }
     }
@@ -140,6 +145,10 @@ impl<P: Platform> Firmware<P> {
     pub(super) fn reset(&mut self) -> Result<(), Error> {
         self.isolate();
         self.pci_command(CommandRegister::MEMORY_ENABLE, CommandRegister::empty());
+        // A failure after the reset would lose the count.
+        self.allocate_mailboxes()?;
+        let token = self.registers.read(register::HCR + offset_of!(Hcr, token));
+        self.boot = ((token >> 16) as u16).wrapping_add(1);
         let saved = configure(&self.platform, self.platform.address(), |card| {
             [Saved::bridge(card), Some(Saved::card(card))]
         });
@@ -159,12 +168,18 @@ impl<P: Platform> Firmware<P> {
         }
         self.pci_command(CommandRegister::BUS_MASTER_ENABLE, CommandRegister::empty());
 
+        Ok(())
+    }
+
+    fn allocate_mailboxes(&mut self) -> Result<(), Error> {
         let start = self.allocate(MAILBOX_BYTES, Usage::Streaming)?;
-        // SAFETY: the allocation has two pages.
-        let pages = [start, unsafe { start.add(PAGE_SIZE) }];
-        let addresses = pages.map(|page| self.platform.bus_address(page));
-        self.mailboxes = Some((start, addresses.map(|it| it.unwrap_or(BusAddress(0)))));
-        ensure(addresses.iter().all(Option::is_some), Error::Unreachable)
+        let addresses = &mut self.mailboxes.insert((start, [BusAddress(0); 2])).1;
+        for (index, address) in addresses.iter_mut().enumerate() {
+            // SAFETY: the allocation has two pages.
+            let page = unsafe { start.add(index * PAGE_SIZE) };
+            *address = self.platform.bus_address(page).ok_or(Error::Unreachable)?;
+        }
+        Ok(())
     }
 
     /// Cuts the card off from memory and from the interrupt controller.
@@ -330,6 +345,7 @@ impl<P: Platform> Firmware<P> {
         hcr.input = command.input.into();
         hcr.modifier = command.modifier.into();
         hcr.output = output.0.into();
+        hcr.token = self.boot.into();
         hcr.command = command.word;
         for (index, word) in hcr.as_bytes().as_chunks().0.iter().enumerate() {
             self.registers
@@ -346,7 +362,7 @@ impl<P: Platform> Firmware<P> {
 
     /// The immediate result of the last command: its high word, then its low one.
     pub(super) fn result(&self) -> [u32; 2] {
-        let result = register::HCR + core::mem::offset_of!(Hcr, output);
+        let result = register::HCR + offset_of!(Hcr, output);
         [self.registers.read(result), self.registers.read(result + 4)]
     }
 

@@ -1,5 +1,6 @@
 //! Opening and closing queue groups, and taking their calls.
 
+use tavor_ib::Guid;
 use zerocopy::{FromBytes, IntoBytes, KnownLayout, Unaligned};
 
 use super::Card;
@@ -16,17 +17,38 @@ use crate::{Group, GroupProfile};
 /// The driver's own group, which is opened first and has QP0 and QP1.
 pub(crate) const MANAGEMENT: u16 = 0;
 
-#[derive(Clone, Copy, Default)]
+/// Spreads neighbouring numbers far apart.
+const SCRAMBLE: u32 = 0x9e37_79b1;
+
+#[derive(Clone, Copy)]
 pub(super) struct GroupEntry {
-    /// As in its [`GroupId`], while it is open.
-    identity: Option<usize>,
+    /// As in its [`GroupId`], or 0 while it is closed.
+    identity: usize,
+    brand: Brand,
+}
+
+impl GroupEntry {
+    pub(super) const CLOSED: Self = Self {
+        identity: 0,
+        brand: Brand(0),
+    };
 }
 
 impl<P: Platform> Card<P> {
+    /// Makes this bring-up's brands, handles and keys unlike another's, or another card's.
+    pub(crate) fn take_identity(&mut self, guid: Guid, epoch: u16) {
+        self.plan.card.limits.node_guid = guid;
+        let boot = u32::from(self.firmware.boot) + (u32::from(epoch) << 8);
+        let mixed = ((guid.0 >> 32) as u32 ^ guid.0 as u32).wrapping_mul(SCRAMBLE);
+        self.serial = mixed.wrapping_add(boot).wrapping_mul(SCRAMBLE);
+        self.last_tag = (self.serial >> 16) as u16;
+        self.first_brand = self.last_tag;
+    }
+
     pub(crate) fn brand(&self, owner: u16) -> Brand {
-        let guid = self.plan.card.limits.node_guid.0;
-        let mixed = ((guid >> 32) as u32 ^ guid as u32).wrapping_mul(0x9e37_79b1);
-        Brand(((mixed >> 16) as u16).wrapping_add(owner))
+        self.groups
+            .get(usize::from(owner))
+            .map_or(Brand(0), |entry| entry.brand)
     }
 
     pub(crate) fn page(&self, owner: u16) -> UarPage {
@@ -45,36 +67,31 @@ impl<P: Platform> Card<P> {
 
     /// The place of `caller`, if that is an open group of this card.
     pub(crate) fn owner(&self, caller: GroupId) -> Result<u16, Error> {
-        let entry = self.groups.get(usize::from(caller.index));
-        ensure(
-            entry.is_some_and(|it| it.identity == Some(caller.identity)),
-            Error::InvalidHandle,
-        )?;
-        Ok(caller.index)
+        match self.groups.get(usize::from(caller.index)) {
+            Some(it) if (it.identity, it.brand) == (caller.identity, caller.brand) => {
+                Ok(caller.index)
+            }
+            _ => Err(Error::InvalidHandle),
+        }
     }
 
     pub(crate) fn has_user_groups(&self) -> bool {
-        self.groups
-            .iter()
-            .skip(1)
-            .any(|entry| entry.identity.is_some())
+        self.groups.iter().skip(1).any(|entry| entry.identity != 0)
     }
 
     pub(crate) fn open_group(
         &mut self,
         profile: &GroupProfile,
     ) -> Result<Group<P::Mapping>, Error> {
-        let index = self
-            .groups
-            .iter()
-            .position(|entry| entry.identity.is_none());
-        let owner = index.ok_or(Error::Exhausted(Resource::Groups))? as u16;
-        let group = self.furnish(owner, profile);
-        match (&group, self.groups.get_mut(usize::from(owner))) {
-            (Ok(group), Some(entry)) => entry.identity = Some(group.id().identity),
-            _ => self.release_numbers(owner),
-        }
-        group
+        let mut entries = self.groups.iter_mut().enumerate();
+        let closed = entries.find(|(_, entry)| entry.identity == 0);
+        let (index, entry) = closed.ok_or(Error::Exhausted(Resource::Groups))?;
+        let owner = index as u16;
+        self.serial = self.serial.wrapping_add(1);
+        // There are at most 256 places, so the low byte keeps open groups apart.
+        entry.brand = Brand(self.first_brand ^ ((self.serial as u16) << 8 | owner));
+        self.furnish(owner, profile)
+            .inspect_err(|_| self.release_numbers(owner))
     }
 
     fn furnish(&mut self, owner: u16, profile: &GroupProfile) -> Result<Group<P::Mapping>, Error> {
@@ -88,18 +105,18 @@ impl<P: Platform> Card<P> {
             .allocate_block(owner, None, 0, group::table_bytes(profile).max(1))?
             .records;
         let identity = tables.addr().get();
-        self.serial = self.serial.wrapping_add(1);
-        let seed =
-            (identity as u64 ^ u64::from(self.serial) << 32).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+        if let Some(entry) = self.groups.get_mut(usize::from(owner)) {
+            entry.identity = identity;
+        }
         let charter = Charter {
             id: GroupId {
                 index: owner,
+                brand: self.brand(owner),
                 identity,
             },
-            brand: self.brand(owner),
             first,
             card_first_cq: self.plan.first[Class::Cq as usize],
-            seed: (seed >> 32) as u32 ^ seed as u32,
+            seed: self.serial.wrapping_mul(SCRAMBLE) ^ identity as u32,
             card: self.plan.card,
         };
         // SAFETY: the memory was allocated for these tables, and is freed only with the group.
@@ -140,7 +157,9 @@ impl<P: Platform> Card<P> {
             }
         }
         self.release_numbers(owner);
-        self.groups.get_mut(usize::from(owner)).map(core::mem::take);
+        if let Some(entry) = self.groups.get_mut(usize::from(owner)) {
+            *entry = GroupEntry::CLOSED;
+        }
         Ok(())
     }
 }

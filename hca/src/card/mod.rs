@@ -107,10 +107,12 @@ pub(crate) struct Card<P: Platform> {
     free_overflow: Bitmap,
     /// The region and translation tables in the card's memory, once something is remappable.
     ddr: Option<P::Mapping>,
-    /// The upper half of the last remote key.
+    /// The upper half of the last key that was not for buffers.
     last_tag: u16,
-    /// Differs for each group that is opened.
+    /// Differs between cards and between bring-ups, and goes up with each group that is opened.
     serial: u32,
+    /// What its groups' brands are made from.
+    first_brand: u16,
 }
 
 // SAFETY: the tables, and the memory that they name, are its own.
@@ -140,7 +142,7 @@ impl<P: Platform> Card<P> {
             open_ports: 0,
             counts,
             memory: (memory, bytes),
-            groups: carver.take(counts.groups, |_| GroupEntry::default()),
+            groups: carver.take(counts.groups, |_| GroupEntry::CLOSED),
             queues: counts
                 .queues
                 .map(|count| carver.take(count, |_| Queue::default())),
@@ -149,8 +151,9 @@ impl<P: Platform> Card<P> {
             free_segments: Bitmap::new(&mut carver, counts.segments),
             free_overflow: Bitmap::new(&mut carver, counts.buckets),
             ddr: None,
-            last_tag: profile.epoch.rotate_left(8),
-            serial: u32::from(profile.epoch) << 16,
+            last_tag: 0,
+            serial: 0,
+            first_brand: 0,
         };
         Ok(carver.keep(card))
     }

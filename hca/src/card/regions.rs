@@ -24,11 +24,10 @@ impl<P: Platform> Card<P> {
             Verb::Grant => self.grant(owner, request)?,
             Verb::Remap => self.remap(owner, request)?,
             Verb::CreateWindow => {
-                let tag = self.next_tag();
                 let build = &mut |card: &mut Self, block: &mut Block| {
                     card.activate(block, 0, MptFlags::new())
                 };
-                self.create(owner, Kind::Window, tag, build)?.key
+                self.create(owner, Kind::Window, build)?.key
             }
             _ => {
                 let (index, block) = match verb {
@@ -44,12 +43,6 @@ impl<P: Platform> Card<P> {
             }
         };
         Ok(())
-    }
-
-    /// A new upper half for a remote key, so that a revoked key stays refused.
-    fn next_tag(&mut self) -> u16 {
-        self.last_tag = self.last_tag.wrapping_add(1);
-        self.last_tag
     }
 
     /// The block that holds the bytes that `request` would open, and the first of them.
@@ -91,17 +84,12 @@ impl<P: Platform> Card<P> {
             .with_remote_read(access.read)
             .with_remote_write(access.write)
             .with_atomic(access.atomic);
-        let tag = self.next_tag();
-        let block = self.create(
-            owner,
-            Kind::Grant { parent, rights },
-            tag,
-            &mut |card, block| {
-                (block.start, block.bytes) = (Some(start), length);
-                card.reserve(block, span)?;
-                card.activate(block, skew as u64, rights)
-            },
-        )?;
+
+        let block = self.create(owner, Kind::Grant { parent, rights }, &mut |card, block| {
+            (block.start, block.bytes) = (Some(start), length);
+            card.reserve(block, span)?;
+            card.activate(block, skew as u64, rights)
+        })?;
         Ok(block.key)
     }
 
@@ -149,7 +137,7 @@ impl<P: Platform> Card<P> {
         self.firmware.halted.map_or(Ok(()), Err)?;
 
         block.kind = Kind::Grant { parent, rights };
-        block.key = u32::from(self.next_tag()) << 16 | block.key & 0xffff;
+        block.key = u32::from(self.next_tag(owner)) << 16 | block.key & 0xffff;
         (block.start, block.bytes) = (Some(start), length);
         let mut entry = self.entry(&block, skew as u64, rights);
         entry.parent_key = entry.key;
@@ -183,8 +171,8 @@ impl<P: Platform> Card<P> {
         memory: NonNull<[u8]>,
     ) -> Result<LocalKey, Error> {
         ensure(!memory.is_empty(), Error::InvalidArgument)?;
-        let tag = self.brand(owner).key_tag();
-        let block = self.create(owner, Kind::Registered, tag, &mut |card, block| {
+
+        let block = self.create(owner, Kind::Registered, &mut |card, block| {
             (block.start, block.bytes) = (Some(memory.cast()), memory.len());
             card.reserve(block, memory.addr().get() % PAGE_SIZE + memory.len())?;
             card.activate(

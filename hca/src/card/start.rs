@@ -117,11 +117,8 @@ impl Plan {
         limits.ports = limits.ports.min(card.ports.count()).min(2);
         ensure(limits.ports != 0, Error::Profile(Resource::Ports))?;
         let reads = limits.responder_resources;
-        let has_reads = u32::from(reads) <= 1 << card.reads.log_responder().min(7);
-        ensure(
-            reads.is_power_of_two() && has_reads,
-            Error::Profile(Resource::Reads),
-        )?;
+        ensure(reads.is_power_of_two(), Error::Profile(Resource::Reads))?;
+        limits.responder_resources = reads.min(1 << card.reads.log_responder().min(7));
         limits.queue_depth = below(card.qps.log_depth(), 16);
         limits.cq_depth = below(card.cqs.log_entries(), 17);
         if card.features.srq() {

@@ -4,7 +4,7 @@ use tavor_ib::verbs::{
     AddressVector, Control, Error, Event, Limits, MadAddress, Part, PortAttributes, QpAttributes,
     QpConfig, QpState, Refused, RemoteAccess, SrqConfig, Tag,
 };
-use tavor_ib::{Gid, Instant, Lid, PKey, PKeyIndex, PortNumber, Qpn};
+use tavor_ib::{CqNumber, Gid, Instant, Lid, PKey, PKeyIndex, PortNumber, Qpn};
 
 use super::{Device, portable};
 use crate::platform::Platform;
@@ -76,6 +76,10 @@ impl<P: Platform> Control for Device<P> {
 
     fn destroy_cq(&mut self, cq: Cq) -> Result<(), Error> {
         Ok(self.group.destroy_cq(&mut self.hca, cq)?)
+    }
+
+    fn cq_number(&mut self, cq: Cq) -> Option<CqNumber> {
+        self.group.cq_number(cq).ok()
     }
 
     fn create_srq(&mut self, config: &SrqConfig) -> Result<Srq, Error> {

@@ -57,7 +57,7 @@ pub struct Group<M> {
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Charter {
     pub(crate) id: GroupId,
-    pub(crate) brand: Brand,
+
     /// The numbers of its first queue pair, completion queue and shared receive queue.
     pub(crate) first: [u32; 3],
     /// The number of the card's first completion queue.
@@ -78,8 +78,8 @@ pub(crate) struct CardLimits {
 
 /// A group's mark on its local keys and addresses: the upper half of a key, in memory order.
 ///
-/// No two groups of a card share one. Groups of different cards rarely do, and then the card
-/// itself refuses the foreign buffer, whose address is outside the key's region.
+/// No two open groups of a card share one. Any others rarely do, and then the card itself refuses
+/// the foreign buffer: only buffers' keys carry their group's brand, and none covers its address.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Brand(pub(crate) u16);
 
@@ -164,7 +164,7 @@ impl<M: Mapping> Group<M> {
 
     #[inline(always)]
     pub(crate) fn brand(&self) -> Brand {
-        self.charter.brand
+        self.charter.id.brand
     }
 
     #[inline(always)]

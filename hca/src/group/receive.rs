@@ -37,7 +37,7 @@ impl<M: Mapping> Group<M> {
     #[inline]
     pub fn receives(&mut self, qp: Qp) -> Result<Receives<'_, M>, Error> {
         let qp = self.qps.enter(qp, Gate::Receive)?;
-        let brand = self.charter.brand;
+        let brand = self.charter.id.brand;
         Ok(Receives::new(
             &mut qp.receive,
             &self.page,
@@ -55,7 +55,7 @@ impl<M: Mapping> Group<M> {
         Ok(Receives::new(
             ring,
             &self.page,
-            self.charter.brand,
+            self.charter.id.brand,
             number,
             true,
         ))

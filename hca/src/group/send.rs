@@ -114,7 +114,7 @@ impl<M: Mapping> Group<M> {
             last: qp.send.last,
             qp,
             page: &self.page,
-            brand: self.charter.brand,
+            brand: self.charter.id.brand,
             is_empty: true,
             first: Link::default(),
         })

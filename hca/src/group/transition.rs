@@ -167,7 +167,8 @@ impl<M: Mapping> Group<M> {
         qp: Qp,
         attributes: &QpAttributes,
     ) -> Result<(), Error> {
-        let reads = self.limits().responder_resources;
+        let limits = self.limits();
+        let reads = limits.responder_resources;
         let mut all = *attributes;
         all.port
             .get_or_insert(all.path.map_or(PortNumber::ONE, |path| path.port));
@@ -177,7 +178,8 @@ impl<M: Mapping> Group<M> {
         all.receive_psn.get_or_insert(Psn::new(0));
         all.send_psn.get_or_insert(Psn::new(0));
         all.responder_resources.get_or_insert(reads);
-        all.initiator_depth.get_or_insert(reads);
+        all.initiator_depth
+            .get_or_insert(reads.min(limits.initiator_depth));
         all.rnr_timer.get_or_insert(RnrTimer::new(12));
         all.ack_timeout.get_or_insert(Timeout::new(14));
         all.retries.get_or_insert(7);

@@ -55,6 +55,7 @@ pub const VERBS: &[Root] = roots![
     Card::create_cq,
     Group::<Volatile>::resize_cq,
     Card::destroy_cq,
+    Card::cq_number,
     Card::create_srq,
     Card::create_qp,
     Card::modify_qp,

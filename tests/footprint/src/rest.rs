@@ -33,6 +33,7 @@ pub const DRIVER: &[Root] = roots![
     Hca::register,
     Hca::deregister,
     Hca::set_capabilities,
+    Hca::lost_mads,
     tavor_hca::Wakers::<4>::register,
     tavor_hca::Wakers::<4>::wake,
     tavor_hca::Profile::memory,

@@ -122,9 +122,8 @@ fn a_handle_stays_dead_when_its_place_is_reused() {
         ..Profile::TINY
     };
     let (mut platform, mut dead, mut numbers) = (machine.platform(), Vec::new(), Vec::new());
-    for epoch in 0..2 {
-        let Device { mut hca, mut group } =
-            Device::bring_up(platform, &Profile { epoch, ..profile }).unwrap();
+    for _ in 0..2 {
+        let Device { mut hca, mut group } = Device::bring_up(platform, &profile).unwrap();
         for _ in 0..3 {
             let cq = group.create_cq(&mut hca, 1).unwrap();
             assert_eq!(

@@ -5,6 +5,8 @@ use tavor_hca::{Cq, Device, Error, Pool, Profile, Qp, Resource, Srq};
 use tavor_ib::verbs::{Event, QpCapacity, QpConfig, Service, SrqConfig};
 use tavor_ib::{Duration, Mtu, PortNumber, PortState};
 use tavor_sim::chip::{Chip, CommandFault, Part};
+use tavor_sim::fabric::Fabric;
+use tavor_sim::host::{Testbed, VerbsHost};
 use tavor_sim::machine::{Machine, MachineConfig};
 
 use crate::node::{
@@ -21,12 +23,8 @@ fn exchange(a: &mut Node, b: &mut Node) {
 
 /// Brings `machine` up again, beside a node that keeps running.
 fn reboot(machine: Machine, other: &mut Node) -> Node {
-    let profile = Profile {
-        epoch: 1,
-        ..Profile::DEFAULT
-    };
     let mut node = Node::new(
-        Device::bring_up(machine.platform(), &profile).unwrap(),
+        Device::bring_up(machine.platform(), &Profile::DEFAULT).unwrap(),
         machine,
     );
     for _ in 0..400 {
@@ -144,6 +142,17 @@ fn a_profile_that_the_card_cannot_hold_is_refused_by_name() {
         assert_eq!(refused.error, Error::Profile(resource));
         assert_clean(&machine);
     }
+}
+
+#[test]
+fn the_default_profile_works_on_a_card_with_shallow_queues() {
+    let mut config = awkward();
+    (config.limits.log_queue_depth, config.limits.log_cq_entries) = (4, 6);
+    let mut bed = Testbed::new(Fabric::builder().places(1).build().unwrap());
+    let host = VerbsHost::boot(bed.machine(&config).unwrap(), &Profile::DEFAULT);
+    bed.add(host.unwrap());
+    bed.run_until_up().unwrap();
+    bed.finish().unwrap();
 }
 
 #[test]

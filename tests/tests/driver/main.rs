@@ -14,5 +14,6 @@ mod proxy;
 mod regions;
 mod resize;
 mod shared;
+mod stale;
 mod stock;
 mod transitions;

@@ -1,19 +1,23 @@
 //! Ports, the subnet manager's changes to them, and alternate paths.
 
+use tavor_hca::hw::control::{CommandWord, Hcr, Opcode, Status, register};
+use tavor_hca::platform::Bar;
 use tavor_hca::{Device, Error, Profile};
 use tavor_ib::mad::performance::{PerformanceMad, PortCounters};
 use tavor_ib::mad::{Attribute, Class, Header, Mad, Method, TransactionId};
 use tavor_ib::verbs::{
-    AddressVector, AlternatePath, Event, GlobalRoute, MadAddress, MigrationState, QpAttributes,
-    QpState,
+    AddressVector, AlternatePath, Destination, Event, GlobalRoute, MadAddress, MigrationState,
+    QpAttributes, QpCapacity, QpConfig, QpState, Service, Tag,
 };
-use tavor_ib::{Duration, PKey, PKeyIndex, PortNumber, PortState, Timeout};
+use tavor_ib::{Duration, PKey, PKeyIndex, PortNumber, PortState, QKey, Qpn, Timeout};
+use tavor_sim::chip::CommandFault;
 use tavor_sim::fabric::Fabric;
-use tavor_sim::host::Testbed;
+use tavor_sim::host::{Host, HostConfig, Program, Testbed};
 use tavor_sim::manager::Partition;
 use tavor_sim::topology::Topology;
+use zerocopy::IntoBytes;
 
-use crate::node::{Node, assert_messages, awkward, finish, nodes_on, pair, reliable};
+use crate::node::{Node, assert_messages, awkward, finish, nodes_on, pair, reliable, toward};
 
 /// Polls the nodes for a second, and gives the first one's events.
 fn listen(nodes: &mut [&mut Node]) -> Vec<Event> {
@@ -58,6 +62,26 @@ fn a_port_comes_up_when_its_cable_and_then_its_manager_arrive_late() {
         Err(Error::InvalidArgument)
     );
     node.finish();
+}
+
+#[test]
+fn ipoib_comes_up_when_its_cable_and_then_its_manager_arrive_late() {
+    let mut bed = Testbed::new(Fabric::builder().places(1).build().unwrap());
+    let machine = bed.machine(&awkward()).unwrap();
+    let end = machine.node().port(PortNumber::ONE);
+    bed.fabric().manager_mut().unwrap().stop();
+    bed.fabric().cut(end).unwrap();
+    let host = bed.add(Host::boot(machine, &HostConfig::numbered(0)).unwrap());
+    let comes_up = |bed: &mut Testbed| {
+        bed.run_for(Duration::from_secs(60));
+        bed[host].is_up()
+    };
+    assert!(!comes_up(&mut bed));
+    bed.fabric().restore(end).unwrap();
+    assert!(!comes_up(&mut bed));
+    bed.fabric().manager_mut().unwrap().start();
+    assert!(comes_up(&mut bed));
+    bed.finish().unwrap();
 }
 
 #[test]
@@ -135,6 +159,7 @@ fn the_card_answers_performance_queries_and_passes_other_classes_up() {
 
         // More than can wait, with nobody reading: the oldest are kept, and the port stays served.
         request.header.class = Class::CONNECTION;
+        let lost = b.hca.lost_mads();
         for number in 0..100 {
             request.header.transaction.set(TransactionId(number));
             a.hca.send_mad(&to, request.bytes()).unwrap();
@@ -149,8 +174,87 @@ fn the_card_answers_performance_queries_and_passes_other_classes_up() {
             std::iter::from_fn(&mut next).collect::<Vec<_>>(),
             (0..64).collect::<Vec<_>>()
         );
+        assert_eq!(b.hca.lost_mads() - lost, 100 - 64);
     }
     finish([a, b]);
+}
+
+/// Sends `length` bytes of the connection manager's class to the QP1 of `to`.
+fn send_to_qp1(from: &mut Node, to: &Node, length: usize) {
+    let capacity = QpCapacity {
+        inline: 512,
+        ..QpCapacity::new(1, 1)
+    };
+    let (qp, qpn) = from.qp(&QpConfig::new(Service::Ud, from.cq, capacity));
+    let qkey = QKey::MANAGEMENT;
+    let attributes = QpAttributes {
+        qkey: Some(qkey),
+        ..toward(from.path, qpn)
+    };
+    from.group
+        .make_ready(&mut from.hca, qp, &attributes)
+        .unwrap();
+    let (address, qpn) = (&from.group.create_address(&to.path).unwrap(), Qpn::GENERAL);
+    let (to, bytes) = (
+        Destination { address, qpn, qkey },
+        vec![Class::CONNECTION.0; length],
+    );
+    from.group
+        .datagrams(qp)
+        .unwrap()
+        .send(to, &bytes[..], Tag(0))
+        .unwrap();
+    from.completions();
+}
+
+#[test]
+fn an_overlong_datagram_costs_the_others_on_qp1_nothing() {
+    let [mut a, mut b] = pair();
+    for length in [512, 256, 512, 256] {
+        send_to_qp1(&mut a, &b, length);
+    }
+    assert_eq!(b.events(), []);
+    assert_eq!(
+        std::iter::from_fn(|| b.hca.receive_mad(&mut [0; 256])).count(),
+        2
+    );
+    finish([a, b]);
+}
+
+#[test]
+fn a_failed_qp1_is_restarted_or_else_reported() {
+    let refusal = Status::INTERNAL_ERROR;
+    for refused in [false, true] {
+        let [mut a, mut b] = pair();
+        // It follows the reserved queue pairs and both ports' QP0.
+        let qp1 = (1 << awkward().limits.log_reserved_qps) + 2;
+        fail_qp(&b, qp1);
+        if refused {
+            let fault = CommandFault::fail(refusal).on(Opcode::RST2INIT);
+            b.machine.chip(|chip| chip.inject(fault));
+        }
+        assert_eq!(b.events().contains(&Event::DeviceFatal), refused);
+        send_to_qp1(&mut a, &b, 256);
+        b.events();
+        assert_eq!(b.hca.receive_mad(&mut [0; 256]).is_none(), refused);
+        finish([a, b]);
+    }
+}
+
+/// Moves a queue pair to the error state behind the driver's back.
+fn fail_qp(node: &Node, number: u32) {
+    let mut hcr = Hcr::default();
+    hcr.modifier = number.into();
+    hcr.command = CommandWord::new()
+        .with_go(true)
+        .with_opcode(Opcode::TO_ERROR);
+    for (offset, word) in (register::HCR as u64..)
+        .step_by(4)
+        .zip(hcr.as_bytes().chunks(4))
+    {
+        node.machine
+            .chip(|chip| chip.bar_write(Bar::Registers, offset, word));
+    }
 }
 
 const TWO_CABLES_EACH: &str = r#"
