@@ -12,6 +12,12 @@ pub(crate) struct Bitmap {
 }
 
 impl Bitmap {
+    pub(crate) const EMPTY: Self = Self {
+        words: Records::EMPTY,
+        length: 0,
+        cursor: 0,
+    };
+
     pub(crate) const fn bytes(length: usize) -> usize {
         Records::<u32>::bytes(length.div_ceil(32))
     }

@@ -188,11 +188,11 @@ pub(crate) struct MulticastRequest {
 #[repr(C, packed)]
 pub(crate) struct RegionRequest {
     /// The bytes to open, named as a work request would name them.
-    pub(crate) address: u64,
+    pub(crate) address: usize,
     pub(crate) length: u32,
     pub(crate) source: u32,
     /// The `address` of what is open now. No other card can have a region there.
-    pub(crate) current: u64,
+    pub(crate) current: usize,
     /// The region or window; also the answer.
     pub(crate) key: u32,
     /// The most bytes that it may be remapped to, or 0 if it takes windows instead.

@@ -55,6 +55,11 @@ impl Entries {
         ((place.addr().get() - self.base.addr().get()) / Cqe::SIZE) as u32
     }
 
+    /// Where the ring is, which tells it from any other.
+    pub(crate) fn identity(&self) -> usize {
+        self.base.addr().get()
+    }
+
     pub(crate) fn size(&self) -> u32 {
         self.index_of(self.end)
     }

@@ -15,10 +15,12 @@ pub type Refused<T> = verbs::Refused<T, Error>;
 #[non_exhaustive]
 // Aligned, it moves as one word, which saves code on 32-bit targets.
 #[cfg_attr(target_pointer_width = "32", repr(align(4)))]
+// With 0 unused, that is what a success is, which is the cheapest test.
+#[repr(u8)]
 pub enum Error {
     /// Try again after a completion, or after draining.
     #[error("the queue is full")]
-    QueueFull,
+    QueueFull = 1,
     /// The object was destroyed, or belongs to another group or card.
     #[error("the handle or buffer is stale or belongs elsewhere")]
     InvalidHandle,
@@ -81,10 +83,10 @@ pub enum Error {
     /// The firmware refused a command.
     #[error("the card answered {opcode} with {status}")]
     Command {
-        /// The command.
-        opcode: Opcode,
         /// The refusal.
         status: Status,
+        /// The command.
+        opcode: Opcode,
     },
     /// A command never finished, so the card was halted.
     #[error("the card never finished {0}")]
@@ -159,6 +161,7 @@ impl Error {
 
 impl From<Error> for verbs::Error {
     #[cold]
+    #[inline(never)]
     fn from(error: Error) -> Self {
         match error {
             Error::QueueFull => Self::QueueFull,

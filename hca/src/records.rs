@@ -8,6 +8,12 @@ use core::ptr::NonNull;
 /// The alignment of every table.
 pub(crate) const ALIGN: usize = 64;
 
+/// The bytes in a table of `count` records of `size`, or nearly all ones if that is too many.
+#[inline(never)]
+const fn table_bytes(count: usize, size: usize) -> usize {
+    count.saturating_mul(size).saturating_add(ALIGN - 1) & !(ALIGN - 1)
+}
+
 /// Sole ownership of a table. Whoever allocated its memory frees that once this is gone.
 pub(crate) struct Records<T>(NonNull<[T]>);
 
@@ -17,10 +23,7 @@ impl<T> Records<T> {
     /// The bytes that [`Carver::take`] uses for `count` records.
     pub(crate) const fn bytes(count: usize) -> usize {
         const { assert!(align_of::<T>() <= ALIGN) };
-        count
-            .saturating_mul(size_of::<T>())
-            .saturating_add(ALIGN - 1)
-            & !(ALIGN - 1)
+        table_bytes(count, size_of::<T>())
     }
 
     /// A pointer to a record that stays good when the table is borrowed again.
@@ -119,23 +122,27 @@ impl Carver {
         self.0.cast()
     }
 
-    /// Places `value`, in the room of a table of one. Nothing may follow it.
+    #[inline(never)]
+    fn cut(&mut self, count: usize, size: usize) -> NonNull<u8> {
+        // SAFETY: the maker of this carver vouched for the room.
+        let rest = unsafe { self.0.add(table_bytes(count, size)) };
+        core::mem::replace(&mut self.0, rest)
+    }
+
+    /// Places `value`, in the room of a table of one.
     #[inline(always)]
-    pub(crate) fn keep<T>(self, value: T) -> Kept<T> {
-        let place = self.next::<T>();
+    pub(crate) fn keep<T>(&mut self, value: impl FnOnce() -> T) -> Kept<T> {
+        let place = self.cut(1, size_of::<T>()).cast();
         // SAFETY: the maker of this carver vouched for the room and the alignment.
-        unsafe { place.write(value) };
+        unsafe { place.write(value()) };
         Kept(place)
     }
 
     pub(crate) fn take<T>(&mut self, count: usize, mut make: impl FnMut(usize) -> T) -> Records<T> {
-        let first = self.next::<T>();
-        // SAFETY: the maker of this carver vouched for the room and the alignment.
-        unsafe {
-            for index in 0..count {
-                first.add(index).write(make(index));
-            }
-            self.0 = self.0.add(Records::<T>::bytes(count));
+        let first = self.cut(count, size_of::<T>()).cast::<T>();
+        for index in 0..count {
+            // SAFETY: the maker of this carver vouched for the room and the alignment.
+            unsafe { first.add(index).write(make(index)) };
         }
         Records(NonNull::slice_from_raw_parts(first, count))
     }

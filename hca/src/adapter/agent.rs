@@ -143,7 +143,7 @@ impl<M: Mapping> Management<M> {
             return self.send(card, special, &from, &reply);
         }
         if !header.class.is_subnet() {
-            self.inbox.push(from, &request.mad);
+            self.inbox.push(&from, &request.mad);
         }
         Ok(())
     }

@@ -3,7 +3,7 @@
 use tavor_ib::CqNumber;
 use zerocopy::IntoBytes;
 
-use crate::boundary::{GroupId, Memory, Privileged, Purpose};
+use crate::boundary::Purpose;
 use crate::card::{Card, Command, MANAGEMENT};
 use crate::entries::Entries;
 use crate::group::DoorbellPage;
@@ -16,12 +16,12 @@ use crate::{Error, Signal};
 
 #[derive(Debug)]
 pub(super) struct EventQueue<M> {
-    entries: Entries,
+    pub(super) entries: Entries,
     pub(super) number: EqNumber,
-    pub(super) memory: Memory,
     page: DoorbellPage<M>,
-    /// Whether an entry has been consumed since the queue was armed.
-    fired: bool,
+    /// Whether an entry has been consumed since the queue was armed. A `bool` would hold the tag of
+    /// each `Result` around this, and make it move in pieces.
+    fired: u8,
 }
 
 /// The bytes in a queue on which `sources` can each have an event waiting. Half is slack, since
@@ -33,16 +33,16 @@ pub(super) fn bytes(sources: usize) -> usize {
 }
 
 impl<M: Mapping> EventQueue<M> {
-    /// Makes an armed queue in the memory of the management group, `owner`.
+    /// Makes an armed queue in the memory of the management group.
     pub(super) fn new(
         card: &mut Card<impl Platform<Mapping = M>>,
-        owner: GroupId,
+        signal: &Signal,
         number: EqNumber,
         page: UarPage,
         bytes: usize,
     ) -> Result<Self, Error> {
         let doorbells = card.map_page(page)?;
-        let memory = card.allocate(owner, Purpose::Completions, bytes, 0)?;
+        let memory = card.allocate_memory(MANAGEMENT, Purpose::Completions, bytes, 0)?;
         let size = (bytes / EQE_BYTES) as u32;
         // SAFETY: the memory was allocated for this ring, and lasts as long as the card.
         let entries = unsafe { Entries::new(memory.shared, size, doorbells.bus()) };
@@ -54,9 +54,9 @@ impl<M: Mapping> EventQueue<M> {
         context.shape = QueueShape::new()
             .with_log_entries(size.trailing_zeros() as u8)
             .with_uar(page);
-        context.pd = card.brand(MANAGEMENT).domain().into();
+        context.pd = card.domain(MANAGEMENT);
         context.key = memory.key.0.into();
-        context.interrupt = match card.plan.signal {
+        context.interrupt = match signal {
             Signal::None => EqContext::NO_INTERRUPT,
             Signal::Line => card.plan.interrupt_pin,
             Signal::Messages { .. } => {
@@ -70,9 +70,8 @@ impl<M: Mapping> EventQueue<M> {
         Ok(Self {
             entries,
             number,
-            memory,
             page: doorbells,
-            fired: false,
+            fired: 0,
         })
     }
 
@@ -86,7 +85,7 @@ impl<M: Mapping> EventQueue<M> {
         let (entry, _) = self.entries.oldest(self.page.bus())?;
         let event = Eqe::from_words(entry.words());
         self.entries.pop(self.page.bus());
-        self.fired = true;
+        self.fired = 1;
         // Handling an event can cause another, so the queue may never be seen empty.
         if self.entries.unreported >= self.size() / 4 {
             self.report();
@@ -97,7 +96,7 @@ impl<M: Mapping> EventQueue<M> {
     /// Asks for the next interrupt, which comes at once if events wait.
     #[inline]
     pub(super) fn rearm(&mut self) {
-        if core::mem::take(&mut self.fired) {
+        if core::mem::take(&mut self.fired) != 0 {
             self.report();
             self.ring(EqCommand::Arm);
         }

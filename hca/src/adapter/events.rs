@@ -77,7 +77,7 @@ impl<P: Platform> Hca<P> {
             // A new LID must be heard of before the port that has it is said to be active.
             for (index, port) in self.management.ports.iter_mut().enumerate() {
                 if port.has_changed() {
-                    return port.take_change(PortNumber(index as u8 + 1));
+                    return Some(port.take_change(PortNumber(index as u8 + 1)));
                 }
             }
             let Some(entry) = self.events.take() else {

@@ -5,7 +5,11 @@ use tavor_ib::verbs::MadAddress;
 
 use crate::records::{Carver, Records};
 
-type Letter = Option<(MadAddress, [u8; mad::SIZE])>;
+struct Letter {
+    /// Unless its place is empty.
+    from: Option<MadAddress>,
+    mad: [u8; mad::SIZE],
+}
 
 /// A bounded queue. When it is full, new datagrams are counted and lost, as they may be on the wire.
 #[derive(Debug)]
@@ -24,16 +28,20 @@ impl Inbox {
 
     pub(super) fn new(carver: &mut Carver, capacity: usize) -> Self {
         Self {
-            letters: carver.take(capacity, |_| None),
+            letters: carver.take(capacity, |_| Letter {
+                from: None,
+                mad: [0; _],
+            }),
             oldest: 0,
             next: 0,
             lost: 0,
         }
     }
 
-    pub(super) fn push(&mut self, from: MadAddress, mad: &[u8; mad::SIZE]) {
-        if let Some(place @ None) = self.letters.get_mut(self.next) {
-            *place = Some((from, *mad));
+    pub(super) fn push(&mut self, from: &MadAddress, mad: &[u8; mad::SIZE]) {
+        if let Some(place @ Letter { from: None, .. }) = self.letters.get_mut(self.next) {
+            place.from = Some(*from);
+            place.mad = *mad;
             self.next = self.after(self.next);
         } else {
             self.lost = self.lost.wrapping_add(1);
@@ -43,11 +51,8 @@ impl Inbox {
     #[inline]
     pub(super) fn pop(&mut self, into: &mut [u8; mad::SIZE]) -> Option<MadAddress> {
         let place = self.letters.get_mut(self.oldest)?;
-        let from = place.as_ref().map(|(from, mad)| {
-            *into = *mad;
-            *from
-        })?;
-        *place = None;
+        let from = place.from.take()?;
+        *into = place.mad;
         self.oldest = self.after(self.oldest);
         Some(from)
     }

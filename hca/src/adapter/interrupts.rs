@@ -61,7 +61,7 @@ impl<M: Mapping> Interrupts<M> {
             wake(Wake::CONTROL);
         }
         if causes & completion != 0 {
-            self.handle_completions(wake);
+            self.wake_completions(&mut wake);
         }
         causes != 0
     }
@@ -71,6 +71,10 @@ impl<M: Mapping> Interrupts<M> {
     ///
     /// The work is bounded. If events keep coming, the card interrupts again.
     pub fn handle_completions(&mut self, mut wake: impl FnMut(Wake)) {
+        self.wake_completions(&mut wake);
+    }
+
+    fn wake_completions(&mut self, wake: &mut dyn FnMut(Wake)) {
         for _ in 0..self.queue.size() {
             match self.queue.take() {
                 Some(Eqe::Completion(cq)) if self.cqs.contains(&cq.get()) => {
@@ -79,7 +83,7 @@ impl<M: Mapping> Interrupts<M> {
                 }
                 // Events were lost, so any queue may have fired.
                 Some(_) => {
-                    for cq in self.cqs.clone().skip(1) {
+                    for cq in self.cqs.start + 1..self.cqs.end {
                         self.queue.disarm(CqNumber::new(cq));
                         wake(Wake((cq - self.cqs.start) as u16));
                     }

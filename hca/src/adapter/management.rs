@@ -2,7 +2,7 @@
 
 use tavor_ib::packet::{Bth, Deth, Grh, Headers, Lrh, Opcode as PacketOpcode};
 use tavor_ib::verbs::{
-    MadAddress, Notify, Part, Pool as _, QpAttributes, QpCapacity, QpConfig, Service, Tag,
+    MadAddress, Notify, Part, Pool as _, QpAttributes, QpCapacity, QpConfig, QpState, Service, Tag,
 };
 use tavor_ib::{CqNumber, Lid, PKeyIndex, PortNumber, Psn, QKey, Qpn, VirtualLane, mad};
 use zerocopy::IntoBytes;
@@ -97,21 +97,12 @@ pub(super) fn memory(profile: &Profile) -> usize {
 }
 
 impl<M: Mapping> Management<M> {
-    /// Makes the group, which must be the card's first.
-    pub(super) fn open_group(
-        card: &mut Card<impl Platform<Mapping = M>>,
-        profile: &Profile,
-    ) -> Result<Group<M>, Error> {
-        let guid = card.node_guid()?;
-        card.take_identity(guid, profile.epoch);
-        card.open_group(&GROUP)
-    }
-
-    /// Makes the queues and opens the ports. The event queues must exist.
+    /// Makes the group, which must be the card's first, and its queues, and opens the ports. The
+    /// event queues must exist.
     #[inline(never)]
     pub(super) fn new(
         card: &mut Card<impl Platform<Mapping = M>>,
-        mut group: Group<M>,
+
         profile: &Profile,
     ) -> Result<Kept<Self>, Error> {
         let limits = &card.plan.card.limits;
@@ -119,20 +110,21 @@ impl<M: Mapping> Management<M> {
         let (ports, most) = (limits.ports, limits.queue_depth.min(limits.cq_depth / 8));
         let (depths, requests) = depths(profile, ports, most);
         ensure(depths[1] != 0, Error::Profile(Resource::Mads))?;
+        let mut group = card.open_group(&GROUP)?;
         let cq = group.create_cq(card, requests)?;
         let pool = group.create_pool(card, BUFFER_BYTES, requests as usize)?;
         let waiting = usize::from(ports) * usize::from(profile.mads);
         let bytes = Inbox::bytes(waiting) + Records::<Self>::bytes(1);
-        let memory = card.allocate_block(MANAGEMENT, None, 0, bytes)?.records;
+        let memory = card.allocate_records(MANAGEMENT, bytes)?;
         // SAFETY: the memory was allocated for these two, which are dropped before the card.
         let mut carver = unsafe { Carver::new(memory) };
         let inbox = Inbox::new(&mut carver, waiting);
-        let mut it = carver.keep(Self {
+        let mut it = carver.keep(|| Self {
             group,
             cq,
             pool,
-            qps: [None; 4],
-            ports: [Port::UNKNOWN; 2],
+            qps: const { [None; 4] },
+            ports: const { [Port::UNKNOWN; 2] },
             inbox,
             requests,
             next_psn: Psn::new(0),
@@ -155,18 +147,8 @@ impl<M: Mapping> Management<M> {
         port: PortNumber,
         depths: [u32; 2],
     ) -> Result<(), Error> {
-        for (special, depth) in [Special::subnet(port), Special::general(port)]
-            .into_iter()
-            .zip(depths)
-        {
-            let config = QpConfig::new(Service::Ud, self.cq, QpCapacity::new(depth, depth));
-            self.qps[special.index()] = Some(
-                self.group
-                    .create_special_qp(card, special.index(), &config)?
-                    .0,
-            );
-            self.restart(card, special)?;
-        }
+        self.create(card, Special::subnet(port), depths[0])?;
+        self.create(card, Special::general(port), depths[1])?;
         let (limits, mut init) = (card.plan.ports, InitPort::default());
         init.flags = InitPortFlags::new()
             .with_mtu(limits.mtu())
@@ -180,6 +162,20 @@ impl<M: Mapping> Management<M> {
         )?;
         card.open_ports = port.0;
         self.ports[Special::subnet(port).index() & 1].read_pkeys(card, port)
+    }
+
+    fn create(
+        &mut self,
+        card: &mut Card<impl Platform>,
+        special: Special,
+        depth: u32,
+    ) -> Result<(), Error> {
+        let config = QpConfig::new(Service::Ud, self.cq, QpCapacity::new(depth, depth));
+        let (qp, _) = self
+            .group
+            .create_special_qp(card, special.index(), &config)?;
+        self.qps[special.index()] = Some(qp);
+        self.restart(card, special)
     }
 
     pub(super) fn port(&self, port: PortNumber) -> Option<&Port> {
@@ -199,12 +195,18 @@ impl<M: Mapping> Management<M> {
         let (qp, pool) = (self.qp(special)?, &mut self.pool);
         self.group
             .reset_qp(card, qp, |buffer, _| drop(pool.put(buffer)))?;
-        let attributes = QpAttributes {
+        let mut attributes = QpAttributes {
             port: Some(special.port()),
+            pkey_index: Some(PKeyIndex::new(0)),
             qkey: Some(special.qkey()),
             ..QpAttributes::default()
         };
-        self.group.make_ready(card, qp, &attributes)?;
+        let mut enter = |state, attributes: &_| self.group.modify_qp(card, qp, state, attributes);
+        enter(QpState::Init, &attributes)?;
+        (attributes.port, attributes.pkey_index) = (None, None);
+        enter(QpState::ReadyToReceive, &attributes)?;
+        attributes.send_psn = Some(Psn::new(0));
+        enter(QpState::ReadyToSend, &attributes)?;
         self.replenish(special)
     }
 

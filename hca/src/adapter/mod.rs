@@ -38,8 +38,8 @@ pub struct Hca<P: Platform> {
     events: EventQueue<P::Mapping>,
     /// Unless a handler has it.
     interrupts: Option<Interrupts<P::Mapping>>,
-    /// The memory of that, by which it is known when it comes back.
-    interrupt_memory: Memory,
+    /// Where that has its ring, by which it is known when it comes back.
+    interrupt_ring: usize,
     next_check: Instant,
     /// Whether the last poll left work undone.
     busy: bool,
@@ -48,9 +48,10 @@ pub struct Hca<P: Platform> {
 
 /// The bytes of the completion event queue and of the control one.
 fn event_bytes(profile: &Profile) -> [usize; 2] {
-    let [qps, cqs, srqs] = [profile.qps, profile.cqs, profile.srqs].map(usize::from);
+    let (cqs, srqs) = (usize::from(profile.cqs), usize::from(profile.srqs));
     // A queue pair can be established, fail and leave its shared queue between two polls.
-    [cqs, 2 * qps + cqs + srqs + 32].map(event_queue::bytes)
+    let others = 2 * usize::from(profile.qps) + cqs + srqs + 32;
+    [event_queue::bytes(cqs), event_queue::bytes(others)]
 }
 
 /// The bytes that an [`Hca`] takes from the platform, beyond those of its card.
@@ -61,15 +62,16 @@ pub(crate) fn memory(profile: &Profile) -> usize {
 type Parts<M> = (Kept<Management<M>>, EventQueue<M>, Interrupts<M>);
 
 fn start<P: Platform>(card: &mut Card<P>, profile: &Profile) -> Result<Parts<P::Mapping>, Error> {
-    card.start()?;
-    let group = Management::open_group(card, profile)?;
-    let (id, [completion_bytes, control_bytes]) = (group.id(), event_bytes(profile));
+    card.start(profile)?;
+    let guid = card.node_guid()?;
+    card.take_identity(guid, profile.epoch);
+    let (signal, [completion_bytes, control_bytes]) = (&profile.signal, event_bytes(profile));
     let (completion, control) = (card.plan.completion_eq(), card.plan.control_eq());
     let first_cq = card.plan.first[1];
     let interrupts = Interrupts {
         queue: EventQueue::new(
             card,
-            id,
+            signal,
             completion,
             UarPage(card.plan.first_page),
             completion_bytes,
@@ -79,11 +81,11 @@ fn start<P: Platform>(card: &mut Card<P>, profile: &Profile) -> Result<Parts<P::
         pin: card.plan.interrupt_pin,
         cqs: first_cq..first_cq + 1 + u32::from(profile.cqs),
     };
-    let events = EventQueue::new(card, id, control, card.page(MANAGEMENT), control_bytes)?;
+    let events = EventQueue::new(card, signal, control, card.page(MANAGEMENT), control_bytes)?;
     let mask = events::mask(card.plan.card.limits.srq_depth != 0);
     card.firmware
-        .run(Command::new(Opcode::MAP_EQ, control.0.into()).input(mask))?;
-    Ok((Management::new(card, group, profile)?, events, interrupts))
+        .run_with(Command::new(Opcode::MAP_EQ, control.0.into()), mask)?;
+    Ok((Management::new(card, profile)?, events, interrupts))
 }
 
 impl<P: Platform> Hca<P> {
@@ -104,7 +106,7 @@ impl<P: Platform> Hca<P> {
                     card,
                     management,
                     events,
-                    interrupt_memory: interrupts.queue.memory,
+                    interrupt_ring: interrupts.queue.entries.identity(),
                     interrupts: Some(interrupts),
                     next_check: Instant::ZERO,
                     busy: false,
@@ -184,7 +186,7 @@ impl<P: Platform> Hca<P> {
         &mut self,
         interrupts: Interrupts<P::Mapping>,
     ) -> Result<(), Refused<Interrupts<P::Mapping>>> {
-        if interrupts.queue.memory != self.interrupt_memory {
+        if interrupts.queue.entries.identity() != self.interrupt_ring {
             return Err(Error::InvalidHandle.returning(interrupts));
         }
         self.interrupts = Some(interrupts);

@@ -1,7 +1,9 @@
 //! What the firmware's subnet agent knows of the ports, and how that changes.
 
+use core::mem::replace;
+
 use tavor_ib::mad::subnet::{Capabilities, GuidInfo, NodeInfo, PKeyTable, PortInfo, Smp};
-use tavor_ib::mad::{Attribute, Method, Status, TransactionId};
+use tavor_ib::mad::{Attribute, AttributeId, Method, Status, TransactionId};
 use tavor_ib::verbs::{Event, PortAttributes};
 use tavor_ib::{Gid, Guid, Lid, Mtu, PKey, PKeyIndex, PortNumber, Rate, ServiceLevel};
 use zerocopy::IntoBytes;
@@ -13,13 +15,17 @@ use crate::hw::control::{MadModifier, Opcode, SetPort, op};
 use crate::platform::Platform;
 
 /// The card raises no event for these, so the driver watches what the manager sets.
-const CHANGES: [fn(PortNumber) -> Event; 5] = [
-    Event::LidChanged,
-    Event::GidChanged,
-    Event::PKeysChanged,
-    Event::ManagerChanged,
-    Event::Reregister,
-];
+#[derive(Clone, Copy)]
+enum Change {
+    Lid,
+    Gid,
+    PKeys,
+    Manager,
+    Reregister,
+}
+
+/// The data of an SMP.
+type Block = [u8; size_of::<PKeyTable>()];
 
 /// What the driver remembers of a port.
 #[derive(Clone, Copy, Debug)]
@@ -27,9 +33,10 @@ pub(super) struct Port {
     lid: (Lid, u8),
     prefix: u64,
     pub(super) manager: (Lid, ServiceLevel),
-    pkeys: [[PKey; PKeyTable::BLOCK]; 2],
-    /// Which of [`CHANGES`] have yet to be reported.
-    changes: [bool; CHANGES.len()],
+    /// Two blocks, as they are on the wire.
+    pkeys: [Block; 2],
+    /// A bit for each [`Change`] that has yet to be reported.
+    changes: u8,
 }
 
 impl Port {
@@ -37,8 +44,8 @@ impl Port {
         lid: (Lid::UNASSIGNED, 0),
         prefix: Gid::DEFAULT_PREFIX,
         manager: (Lid::UNASSIGNED, ServiceLevel::new(0)),
-        pkeys: [[PKey(0); PKeyTable::BLOCK]; 2],
-        changes: [false; CHANGES.len()],
+        pkeys: [[0; _]; 2],
+        changes: 0,
     };
 
     pub(super) fn read_pkeys(
@@ -47,71 +54,81 @@ impl Port {
         port: PortNumber,
     ) -> Result<(), Error> {
         let blocks = usize::from(card.plan.card.pkeys).div_ceil(PKeyTable::BLOCK);
-        for (block, keys) in self.pkeys.iter_mut().take(blocks).enumerate() {
-            *keys = card
-                .query::<PKeyTable>(port, block as u32)?
-                .keys
-                .map(|key| key.get());
+        let reply = &mut Smp::default();
+        for block in 0..blocks.min(self.pkeys.len()) {
+            card.query(port, PKeyTable::ID, block as u32, reply)?;
+            self.pkeys[block] = reply.data;
         }
         Ok(())
     }
 
     pub(super) fn pkey(&self, index: PKeyIndex) -> Option<PKey> {
-        self.pkeys
-            .as_flattened()
-            .get(usize::from(index.get()))
-            .copied()
+        let keys = self.pkeys.as_flattened().as_chunks().0;
+        Some(PKey(u16::from_be_bytes(
+            *keys.get(usize::from(index.get()))?,
+        )))
     }
 
     /// Notes a Set that the firmware has accepted with `reply`.
     pub(super) fn note(&mut self, request: &Smp, reply: &Smp) {
-        let [lid, gid, pkeys, manager, reregister] = &mut self.changes;
+        let mut mark =
+            |change: Change, happened| self.changes |= u8::from(happened) << change as u8;
         match request.header.attribute.get() {
             PortInfo::ID => {
                 let info: PortInfo = reply.read();
-                let lids = (info.lid.get(), info.status.lmc());
+                let (lids, prefix) = ((info.lid.get(), info.status.lmc()), info.prefix.get());
                 let master = (info.manager_lid.get(), info.control.manager_service_level());
-                *lid |= core::mem::replace(&mut self.lid, lids) != lids;
-                *gid |= core::mem::replace(&mut self.prefix, info.prefix.get()) != self.prefix;
-                *manager |= core::mem::replace(&mut self.manager, master) != master;
-                *reregister |= request.read::<PortInfo>().timing.client_reregister();
+                mark(Change::Lid, replace(&mut self.lid, lids) != lids);
+                mark(Change::Gid, replace(&mut self.prefix, prefix) != prefix);
+                mark(
+                    Change::Manager,
+                    replace(&mut self.manager, master) != master,
+                );
+                let asked = request.read::<PortInfo>().timing.client_reregister();
+                mark(Change::Reregister, asked);
             }
             PKeyTable::ID => {
-                let keys = reply.read::<PKeyTable>().keys.map(|key| key.get());
-                if let Some(block) = self
-                    .pkeys
-                    .get_mut(request.header.modifier.get() as u16 as usize)
-                {
-                    *pkeys |= core::mem::replace(block, keys) != keys;
+                let index = request.header.modifier.get() as u16;
+                if let Some(block) = self.pkeys.get_mut(usize::from(index)) {
+                    mark(Change::PKeys, *block != reply.data);
+                    *block = reply.data;
                 }
             }
-            GuidInfo::ID => *gid = true,
+            GuidInfo::ID => mark(Change::Gid, true),
             _ => {}
         }
     }
 
     #[inline]
     pub(super) fn has_changed(&self) -> bool {
-        self.changes != [false; CHANGES.len()]
+        self.changes != 0
     }
 
-    pub(super) fn take_change(&mut self, port: PortNumber) -> Option<Event> {
-        let mut changes = self.changes.iter_mut().zip(CHANGES);
-        changes.find_map(|(changed, event)| core::mem::take(changed).then(|| event(port)))
+    /// Takes the first of its changes, of which there is one.
+    pub(super) fn take_change(&mut self, port: PortNumber) -> Event {
+        let first = self.changes.trailing_zeros();
+        self.changes &= self.changes.wrapping_sub(1);
+        match first {
+            _ if first == Change::Lid as u32 => Event::LidChanged(port),
+            _ if first == Change::Gid as u32 => Event::GidChanged(port),
+            _ if first == Change::PKeys as u32 => Event::PKeysChanged(port),
+            _ if first == Change::Manager as u32 => Event::ManagerChanged(port),
+            _ => Event::Reregister(port),
+        }
     }
 }
 
 impl<P: Platform> Card<P> {
     /// Asks the firmware's subnet agent for an attribute.
-    fn query<A: Attribute>(&mut self, port: PortNumber, modifier: u32) -> Result<A, Error> {
-        let request = Smp::new(Method::GET, A::ID, modifier, TransactionId(0));
-        let mut reply = Smp::default();
-        self.ask_agent(port, &request, &mut reply)?;
-        Ok(reply.read())
-    }
-
-    fn ask_agent(&mut self, port: PortNumber, request: &Smp, reply: &mut Smp) -> Result<(), Error> {
+    fn query(
+        &mut self,
+        port: PortNumber,
+        attribute: AttributeId,
+        modifier: u32,
+        reply: &mut Smp,
+    ) -> Result<(), Error> {
         ensure(self.plan.card.has_port(port), Error::InvalidArgument)?;
+        let request = Smp::new(Method::GET, attribute, modifier, TransactionId(0));
         let modifier = MadModifier::new().with_port(port).into_bits().get();
         let command = Command::new(Opcode::MAD_IFC, modifier).op(op::SKIP_MKEY | op::SKIP_BKEY);
         self.firmware
@@ -123,25 +140,28 @@ impl<P: Platform> Card<P> {
     }
 
     pub(super) fn node_guid(&mut self) -> Result<Guid, Error> {
-        Ok(self.query::<NodeInfo>(PortNumber::ONE, 0)?.node_guid.get())
+        let reply = &mut Smp::default();
+        self.query(PortNumber::ONE, NodeInfo::ID, 0, reply)?;
+        Ok(reply.read::<NodeInfo>().node_guid.get())
     }
 
+    #[inline(always)]
     fn port_info(&mut self, port: PortNumber) -> Result<PortInfo, Error> {
-        self.query(port, port.0.into())
+        let reply = &mut Smp::default();
+        self.query(port, PortInfo::ID, port.0.into(), reply)?;
+        Ok(reply.read())
     }
 
     fn guid(&mut self, port: PortNumber, index: u8) -> Result<Guid, Error> {
-        let index = usize::from(index);
-        let block: GuidInfo = self.query(port, (index / GuidInfo::BLOCK) as u32)?;
-        Ok(block.guids[index % GuidInfo::BLOCK].get())
+        let (index, reply) = (usize::from(index), &mut Smp::default());
+        self.query(port, GuidInfo::ID, (index / GuidInfo::BLOCK) as u32, reply)?;
+        Ok(reply.read::<GuidInfo>().guids[index % GuidInfo::BLOCK].get())
     }
 
     pub(super) fn gid(&mut self, port: PortNumber, index: u8) -> Result<Gid, Error> {
         ensure(index < self.plan.card.gids, Error::InvalidArgument)?;
-        Ok(Gid::new(
-            self.port_info(port)?.prefix.get(),
-            self.guid(port, index)?,
-        ))
+        let prefix = self.port_info(port)?.prefix.get();
+        Ok(Gid::new(prefix, self.guid(port, index)?))
     }
 }
 

@@ -12,12 +12,11 @@ use crate::hw::control::{Mpt, MptFlags, Mtt, MttHeader, Opcode, Status, op};
 use crate::platform::{PAGE_SIZE, Platform, Usage};
 
 /// The bytes of a translation segment, and the bytes that it translates.
-pub(super) const SEGMENT_BYTES: u64 = 64;
+pub(super) const SEGMENT_BYTES: u32 = 64;
 pub(super) const SEGMENT_SPAN: usize = SEGMENT_BYTES as usize / size_of::<Mtt>() * PAGE_SIZE;
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Kind {
-    #[default]
     Vacant,
     /// Only records, of which the card knows nothing.
     Records,
@@ -25,34 +24,92 @@ pub(super) enum Kind {
     Allocated(Purpose),
     /// The caller's own memory.
     Registered,
-    /// Part of the block `parent`, open to peers with these rights.
-    Grant {
-        parent: u16,
-        rights: MptFlags,
-    },
+    /// Part of another block, open to peers.
+    Grant,
     Window,
 }
 
 /// The record of one entry of the region table.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy)]
 pub(super) struct Block {
     pub(super) kind: Kind,
     pub(super) owner: u16,
     pub(super) key: u32,
+    /// What may be done with it, beyond local reads.
+    pub(super) rights: MptFlags,
+    /// The place of the block that a grant is part of.
+    pub(super) parent: u16,
     /// The queues that live in it, or the grants that open it.
     pub(super) users: u32,
     /// Whether the card has the entry.
-    pub(super) live: bool,
+    live: bool,
     pub(super) start: Option<NonNull<u8>>,
     pub(super) bytes: usize,
-    pub(super) records: Option<(NonNull<u8>, usize)>,
+    records: Option<NonNull<u8>>,
+    record_bytes: usize,
     /// Its first translation segment, and how many it has.
     pub(super) segments: (u32, u32),
 }
 
 impl Block {
-    pub(super) fn address(&self) -> u64 {
-        self.start.map_or(0, |start| start.addr().get() as u64)
+    pub(super) const VACANT: Self = Self {
+        kind: Kind::Vacant,
+        owner: 0,
+        key: 0,
+        rights: MptFlags::new(),
+        parent: 0,
+        users: 0,
+        live: false,
+        start: None,
+        bytes: 0,
+        records: None,
+        record_bytes: 0,
+        segments: (0, 0),
+    };
+
+    pub(super) fn new(owner: u16, kind: Kind) -> Self {
+        Self {
+            owner,
+            kind,
+            ..Self::VACANT
+        }
+    }
+
+    /// Where the CPU finds its first byte.
+    pub(super) fn address(&self) -> usize {
+        self.start.map_or(0, |start| start.addr().get())
+    }
+
+    /// The bytes from the start of its first page to its end.
+    pub(super) fn span(&self) -> usize {
+        self.address() % PAGE_SIZE + self.bytes
+    }
+
+    pub(super) fn pages(&self) -> usize {
+        self.span().div_ceil(PAGE_SIZE)
+    }
+
+    /// Sets `mtt` to the translation of one of its pages.
+    pub(super) fn translate(
+        &self,
+        platform: &impl Platform,
+        page: usize,
+        mtt: &mut [u8; 8],
+    ) -> Result<(), Error> {
+        let byte = self
+            .start
+            .map(|start| start.as_ptr().wrapping_add(page * PAGE_SIZE));
+        let page = byte.and_then(|byte| NonNull::new(byte.map_addr(|at| at & !(PAGE_SIZE - 1))));
+        let address = page.and_then(|page| platform.bus_address(page));
+        *mtt = zerocopy::transmute!(Mtt::present(address.ok_or(Error::Unreachable)?.0));
+        Ok(())
+    }
+
+    pub(super) fn holds_buffers(&self) -> bool {
+        matches!(
+            self.kind,
+            Kind::Allocated(Purpose::Buffers) | Kind::Registered
+        )
     }
 }
 
@@ -63,37 +120,30 @@ fn usage(purpose: Purpose) -> Usage {
     }
 }
 
-/// The pages that hold `bytes` from `start`.
-pub(super) fn pages(
-    start: NonNull<u8>,
-    bytes: usize,
-) -> impl ExactSizeIterator<Item = Option<NonNull<u8>>> {
-    let skew = start.addr().get() % PAGE_SIZE;
-    let first = start.as_ptr().wrapping_sub(skew);
-    (0..(skew + bytes).div_ceil(PAGE_SIZE))
-        .map(move |page| NonNull::new(first.wrapping_add(page * PAGE_SIZE)))
-}
-
-pub(super) fn translate(platform: &impl Platform, page: Option<NonNull<u8>>) -> Result<Mtt, Error> {
-    let address = page.and_then(|page| platform.bus_address(page));
-    address
-        .map(|address| Mtt::present(address.0))
-        .ok_or(Error::Unreachable)
-}
-
 impl<P: Platform> Card<P> {
     /// The place of `owner`'s block whose key is `key`, but for its upper half.
-    pub(super) fn find(&self, owner: u16, key: u32) -> Result<(usize, &Block), Error> {
+    pub(super) fn find(&self, owner: u16, key: u32) -> Option<(usize, &Block)> {
         let index = (key & 0xffff).wrapping_sub(self.plan.first_block) as usize;
-        let block = self.blocks.get(index);
-        let block = block.filter(|block| block.kind != Kind::Vacant && block.owner == owner);
-        block
-            .map(|block| (index, block))
-            .ok_or(Error::InvalidHandle)
+        let block = self.blocks.get(index)?;
+        (!matches!(block.kind, Kind::Vacant) && block.owner == owner).then_some((index, block))
     }
 
-    pub(super) fn update(&mut self, index: usize, change: impl FnOnce(&mut Block)) {
-        self.blocks.get_mut(index).map(change);
+    /// Replaces the record at `index`, and counts the users of grants' parents accordingly.
+    pub(super) fn store(&mut self, index: usize, block: &Block) {
+        let Some(place) = self.blocks.get_mut(index) else {
+            return;
+        };
+        let parent = |block: &Block| matches!(block.kind, Kind::Grant).then_some(block.parent);
+        let former = parent(place);
+        *place = *block;
+        self.count_grant(former, -1);
+        self.count_grant(parent(block), 1);
+    }
+
+    fn count_grant(&mut self, parent: Option<u16>, change: i32) {
+        if let Some(parent) = parent.and_then(|index| self.blocks.get_mut(usize::from(index))) {
+            parent.users = parent.users.wrapping_add_signed(change);
+        }
     }
 
     /// A new upper half for a key, so that an old one stays refused. It is never the owner's brand,
@@ -104,151 +154,131 @@ impl<P: Platform> Card<P> {
         self.last_tag
     }
 
-    /// Takes a vacant block, gives it a key, and has `build` finish it. A failure undoes everything.
-    pub(super) fn create(
-        &mut self,
-        owner: u16,
-        kind: Kind,
-        build: &mut dyn FnMut(&mut Self, &mut Block) -> Result<(), Error>,
-    ) -> Result<Block, Error> {
+    /// Gives `block` a place, a key, the memory that its kind owns, translations for at least `room`
+    /// bytes and an entry on the card. A failure undoes everything.
+    pub(super) fn create(&mut self, block: &mut Block, room: usize) -> Result<(), Error> {
         self.firmware.halted.map_or(Ok(()), Err)?;
-        let index = self
-            .free_blocks
-            .allocate(1)
-            .ok_or(Error::Exhausted(Resource::Regions))?;
-        let tag = match kind {
-            Kind::Allocated(Purpose::Buffers) | Kind::Registered => self.brand(owner).key_tag(),
-            _ => self.next_tag(owner),
+        let index = self.free_blocks.allocate(1);
+        let index = index.ok_or(Error::Exhausted(Resource::Regions))?;
+        let tag = match block.holds_buffers() {
+            true => self.brand(block.owner).key_tag(),
+            false => self.next_tag(block.owner),
         };
-        let mut block = Block {
-            kind,
-            owner,
-            key: u32::from(tag) << 16 | (self.plan.first_block + index as u32),
-            ..Block::default()
-        };
-        let built = build(self, &mut block);
-        self.update(index, |place| *place = block);
-        if let Kind::Grant { parent, .. } = kind {
-            self.update(parent.into(), |parent| parent.users += 1);
-        }
+        block.key = u32::from(tag) << 16 | (self.plan.first_block + index as u32);
+        let built = self.build(block, room);
+        self.store(index, block);
         if built.is_err() {
             // SAFETY: the card never got the entry, and nobody has seen its memory.
             unsafe { self.forget(index, true) };
         }
-        built.map(|()| block)
+        built
     }
 
-    /// Allocates memory for `owner`, and registers the shared part unless there is no `purpose`.
-    pub(crate) fn allocate_block(
-        &mut self,
-        owner: u16,
-        purpose: Option<Purpose>,
-        shared: usize,
-        records: usize,
-    ) -> Result<Memory, Error> {
-        let kind = purpose.map_or(Kind::Records, Kind::Allocated);
-        let block = self.create(owner, kind, &mut |card, block| {
-            if records != 0 {
-                block.records = Some((card.firmware.allocate(records, Usage::Records)?, records));
-            }
-            let Some(purpose) = purpose else {
-                return Ok(());
-            };
-            card.reserve(block, shared)?;
-            block.start = Some(card.firmware.allocate(shared, usage(purpose))?);
-            block.bytes = shared;
-            // A buffer's address is its pointer, and a queue's counts from 0.
-            let address = if purpose == Purpose::Buffers {
-                block.address()
-            } else {
-                0
-            };
-            let rights = MptFlags::new().with_local_write(purpose != Purpose::Requests);
-            card.activate(block, address, rights)
-        })?;
-        Ok(Memory {
-            key: LocalKey(block.key),
-            shared: block.start.unwrap_or(NonNull::dangling()),
-            records: block
-                .records
-                .map_or(NonNull::dangling(), |(records, _)| records),
-        })
-    }
-
-    /// Gives `block` the translation segments for `span` bytes from the start of a page.
-    pub(super) fn reserve(&mut self, block: &mut Block, span: usize) -> Result<(), Error> {
-        let count = span.div_ceil(SEGMENT_SPAN).max(1);
-        let first = self.free_segments.allocate(count);
-        let first = first.ok_or(Error::Exhausted(Resource::RegisteredPages))?;
-        block.segments = (first as u32, count as u32);
-        Ok(())
-    }
-
-    /// The address of the first translation of `block`, in the card's memory.
-    pub(super) fn translations(&self, block: &Block) -> u64 {
-        self.plan.segments + u64::from(block.segments.0) * SEGMENT_BYTES
-    }
-
-    /// The entry for `block`, whose first byte is to have the address `address`.
-    pub(super) fn entry(&self, block: &Block, address: u64, rights: MptFlags) -> Mpt {
-        let mut entry = Mpt::default();
-        entry.flags = rights.with_owner(MptFlags::SOFTWARE).with_memory_io(true);
-        entry.key = block.key.into();
-        entry.pd = self.brand(block.owner).domain().into();
-        if block.kind != Kind::Window {
-            entry.flags = entry.flags.with_region(true).with_local_read(true);
-            entry.start = address.into();
-            entry.length = (block.bytes as u64).into();
-            entry.translations = self.translations(block).into();
+    fn build(&mut self, block: &mut Block, room: usize) -> Result<(), Error> {
+        if block.record_bytes != 0 {
+            block.records = Some(self.firmware.allocate(block.record_bytes, Usage::Records)?);
         }
-        entry
-    }
-
-    /// Gives the card the pages of `block`, and then its entry.
-    pub(super) fn activate(
-        &mut self,
-        block: &mut Block,
-        address: u64,
-        rights: MptFlags,
-    ) -> Result<(), Error> {
-        if let Some(start) = block.start {
-            self.write_translations(self.translations(block), start, block.bytes)?;
+        if matches!(block.kind, Kind::Records) {
+            return Ok(());
         }
-        let entry = self.entry(block, address, rights);
-        self.firmware.give(
-            Command::new(Opcode::SW2HW_MPT, block.key & 0xffff),
-            entry.as_bytes(),
-        )?;
+        let count = block.span().max(room).div_ceil(SEGMENT_SPAN);
+        if count != 0 {
+            let first = self.free_segments.allocate(count);
+            let first = first.ok_or(Error::Exhausted(Resource::RegisteredPages))?;
+            block.segments = (first as u32, count as u32);
+        }
+        if let Kind::Allocated(purpose) = block.kind {
+            block.start = Some(self.firmware.allocate(block.bytes, usage(purpose))?);
+        }
+        self.write_translations(block)?;
+        let command = Command::new(Opcode::SW2HW_MPT, block.key & 0xffff);
+        let entry = self.entry(block);
+        self.firmware.give(command, entry.as_bytes())?;
         block.live = true;
         Ok(())
     }
 
-    fn write_translations(
+    /// Allocates records for `owner`, of which the card knows nothing.
+    pub(crate) fn allocate_records(
         &mut self,
-        mut at: u64,
-        start: NonNull<u8>,
+        owner: u16,
         bytes: usize,
-    ) -> Result<(), Error> {
-        let mut pages = pages(start, bytes);
-        while pages.len() != 0 {
+    ) -> Result<NonNull<u8>, Error> {
+        let mut block = Block::new(owner, Kind::Records);
+        block.record_bytes = bytes;
+        self.create(&mut block, 0)?;
+        Ok(block.records.unwrap_or(NonNull::dangling()))
+    }
+
+    /// Allocates memory for `owner`, and registers the shared part, which is not empty.
+    pub(crate) fn allocate_memory(
+        &mut self,
+        owner: u16,
+        purpose: Purpose,
+        shared: usize,
+        records: usize,
+    ) -> Result<Memory, Error> {
+        let mut block = Block::new(owner, Kind::Allocated(purpose));
+        (block.bytes, block.record_bytes) = (shared, records);
+        block.rights.set_local_write(purpose != Purpose::Requests);
+        self.create(&mut block, 0)?;
+        Ok(Memory {
+            key: LocalKey(block.key),
+            shared: block.start.unwrap_or(NonNull::dangling()),
+            records: block.records.unwrap_or(NonNull::dangling()),
+        })
+    }
+
+    /// Where in the card's memory the translation of a page of `block` is.
+    pub(super) fn translation(&self, block: &Block, page: usize) -> u32 {
+        self.plan.segments + block.segments.0 * SEGMENT_BYTES + (page * size_of::<Mtt>()) as u32
+    }
+
+    pub(super) fn entry(&self, block: &Block) -> Mpt {
+        let mut entry = Mpt::default();
+        entry.flags = block
+            .rights
+            .with_owner(MptFlags::SOFTWARE)
+            .with_memory_io(true);
+        entry.key = block.key.into();
+        entry.pd = self.domain(block.owner);
+        if !matches!(block.kind, Kind::Window) {
+            // A buffer's address is its pointer. All others count from their first page.
+            let address = match block.holds_buffers() {
+                true => block.address(),
+                false => block.address() % PAGE_SIZE,
+            };
+            entry.flags = entry.flags.with_region(true).with_local_read(true);
+            entry.start = (address as u64).into();
+            entry.length = (block.bytes as u64).into();
+            entry.translations = self.plan.address(self.translation(block, 0)).into();
+        }
+        entry
+    }
+
+    fn write_translations(&mut self, block: &Block) -> Result<(), Error> {
+        let (mut page, pages) = (0, block.pages());
+        while page < pages {
+            let at = self.plan.address(self.translation(block, page));
             // The firmware wants an even number, for which every segment has room.
-            let count = pages.len().min(MttHeader::MAX_ENTRIES).next_multiple_of(2);
-            let command = Command::new(Opcode::WRITE_MTT, count as u32);
-            let command = self.firmware.fill(command, |platform, mailbox| {
+            let count = (pages - page)
+                .min(MttHeader::MAX_ENTRIES)
+                .next_multiple_of(2);
+            let mailbox = self.firmware.fill(|platform, mailbox| {
                 let words = mailbox.as_chunks_mut::<8>().0;
                 let (header, entries) = words.split_first_chunk_mut().ok_or(Error::TooLarge)?;
                 *header = [at.to_be_bytes(), [0; 8]];
                 for entry in entries.iter_mut().take(count) {
-                    let mtt = pages
-                        .next()
-                        .map(|page| translate(platform, page))
-                        .transpose()?;
-                    *entry = zerocopy::transmute!(mtt.unwrap_or_default());
+                    *entry = [0; 8];
+                    if page < pages {
+                        block.translate(platform, page, entry)?;
+                    }
+                    page += 1;
                 }
                 Ok(size_of::<MttHeader>() + count * size_of::<Mtt>())
             })?;
-            self.firmware.run(command)?;
-            at += (count * size_of::<Mtt>()) as u64;
+            self.firmware
+                .run_with(Command::new(Opcode::WRITE_MTT, count as u32), mailbox)?;
         }
         Ok(())
     }
@@ -259,7 +289,7 @@ impl<P: Platform> Card<P> {
     ///
     /// If `free`, nothing on this side of the bus will use its memory again.
     pub(super) unsafe fn destroy(&mut self, index: usize, free: bool) -> Result<(), Error> {
-        let block = *self.blocks.get(index).ok_or(Error::InvalidHandle)?;
+        let block = self.blocks.get(index).ok_or(Error::InvalidHandle)?;
         ensure(block.users == 0, Error::InUse)?;
         if block.live {
             let command = Command::new(Opcode::HW2SW_MPT, block.key & 0xffff).op(op::NO_OUTPUT);
@@ -284,14 +314,10 @@ impl<P: Platform> Card<P> {
     ///
     /// The card cannot reach it. If `free`, nothing else will use its memory again either.
     pub(super) unsafe fn forget(&mut self, index: usize, free: bool) {
-        let Some(block) = self.blocks.get_mut(index).map(core::mem::take) else {
+        let Some(&block) = self.blocks.get(index) else {
             return;
         };
-        if let Kind::Grant { parent, .. } = block.kind {
-            self.update(parent.into(), |parent| {
-                parent.users = parent.users.saturating_sub(1)
-            });
-        }
+        self.store(index, &Block::VACANT);
         self.free_blocks.free(index, 1);
         self.free_segments
             .free(block.segments.0 as usize, block.segments.1 as usize);
@@ -299,9 +325,12 @@ impl<P: Platform> Card<P> {
             // SAFETY: it was allocated so, and the caller vouches for the rest.
             unsafe { self.firmware.free(start, block.bytes, usage(purpose)) };
         }
-        if let (true, Some((records, bytes))) = (free, block.records) {
+        if let (true, Some(records)) = (free, block.records) {
             // SAFETY: the same.
-            unsafe { self.firmware.free(records, bytes, Usage::Records) };
+            unsafe {
+                self.firmware
+                    .free(records, block.record_bytes, Usage::Records)
+            };
         }
     }
 }

@@ -5,13 +5,13 @@ use core::mem::offset_of;
 use core::ptr::NonNull;
 
 use pci_types::{CommandRegister, PciAddress};
-use zerocopy::{FromBytes, IntoBytes};
+use zerocopy::IntoBytes;
 
 use crate::error::{Error, ensure};
 use crate::hw::control::{Catastrophe, CommandWord, Hcr, Opcode, Status, pci, register};
 use crate::pci::reset::Saved;
 use crate::pci::{Config, msix};
-use crate::platform::{Bar, BusAddress, Mapping, PAGE_SIZE, Platform, Usage};
+use crate::platform::{Bar, Mapping, PAGE_SIZE, Platform, Usage, whole_pages};
 
 /// The input mailbox, then the output mailbox.
 pub(super) const MAILBOX_BYTES: usize = 2 * PAGE_SIZE;
@@ -48,33 +48,30 @@ impl<M: Mapping> Registers<M> {
 /// A command, without its mailboxes.
 #[derive(Clone, Copy)]
 pub(crate) struct Command {
-    word: CommandWord,
+    /// A [`CommandWord`]. As two plain numbers, a command travels in registers.
+    word: u32,
     modifier: u32,
-    input: u64,
 }
 
 impl Command {
+    #[inline(always)]
     pub(crate) fn new(opcode: Opcode, modifier: u32) -> Self {
-        Self {
-            word: CommandWord::new().with_go(true).with_opcode(opcode),
-            modifier,
-            input: 0,
-        }
+        Self { word: 0, modifier }.with(CommandWord::new().with_go(true).with_opcode(opcode))
     }
 
-    pub(crate) fn op(mut self, op: u8) -> Self {
-        self.word.set_op(op);
-        self
-    }
-
-    /// With a value for its input, in place of a mailbox.
-    pub(crate) fn input(self, input: u64) -> Self {
-        Self { input, ..self }
+    #[inline(always)]
+    pub(crate) fn op(self, op: u8) -> Self {
+        self.with(CommandWord::new().with_op(op))
     }
 
     /// To be reported in an event queue, which is not waited for.
-    pub(crate) fn by_event(mut self) -> Self {
-        self.word.set_by_event(true);
+    pub(crate) fn by_event(self) -> Self {
+        self.with(CommandWord::new().with_by_event(true))
+    }
+
+    #[inline(always)]
+    fn with(mut self, fields: CommandWord) -> Self {
+        self.word |= fields.into_bits().get();
         self
     }
 }
@@ -83,7 +80,9 @@ impl Command {
 pub(crate) struct Firmware<P: Platform> {
     pub(crate) platform: P,
     pub(crate) registers: Registers<P::Mapping>,
-    mailboxes: Option<(NonNull<u8>, [BusAddress; 2])>,
+    mailboxes: Option<NonNull<u8>>,
+    /// Where the card finds each.
+    mailbox_addresses: [u64; 2],
     /// The offset and words of the catastrophic error buffer.
     pub(super) error_buffer: (usize, usize),
     command_seconds: u16,
@@ -123,6 +122,7 @@ impl<P: Platform> Firmware<P> {
             platform,
             registers,
             mailboxes: None,
+            mailbox_addresses: [0; 2],
             error_buffer: (0, 0),
             command_seconds,
             boot: 0,
@@ -149,35 +149,42 @@ impl<P: Platform> Firmware<P> {
         self.allocate_mailboxes()?;
         let token = self.registers.read(register::HCR + offset_of!(Hcr, token));
         self.boot = ((token >> 16) as u16).wrapping_add(1);
-        let saved = configure(&self.platform, self.platform.address(), |card| {
-            [Saved::bridge(card), Some(Saved::card(card))]
+        let (mut bridge, mut card) = (Saved::NONE, Saved::NONE);
+        configure(&self.platform, self.platform.address(), |it| {
+            bridge.save_bridge(it);
+            card.save_card(it);
         });
         self.registers.write(register::RESET, register::RESET_VALUE);
         self.pause(1_000_000);
-        for saved in saved.iter().flatten() {
-            let mut tries = 100;
-            while !configure(&self.platform, saved.address, |it| it.is_present()) {
-                ensure(tries != 0, Error::Vanished)?;
-                tries -= 1;
-                self.pause(100_000);
-            }
-            // SAFETY: the card and the bridge inside it are the platform's.
-            configure(&self.platform, saved.address, |it| unsafe {
-                saved.restore(it)
-            });
-        }
+        self.restore(&bridge)?;
+        self.restore(&card)?;
         self.pci_command(CommandRegister::BUS_MASTER_ENABLE, CommandRegister::empty());
 
         Ok(())
     }
 
+    /// Waits for a function to come out of reset, and configures it again.
+    fn restore(&mut self, saved: &Saved) -> Result<(), Error> {
+        let Some(address) = saved.address else {
+            return Ok(());
+        };
+        for _ in 0..100 {
+            // SAFETY: the card and the bridge inside it are the platform's.
+            if configure(&self.platform, address, |it| unsafe { saved.restore(it) }) {
+                return Ok(());
+            }
+            self.pause(100_000);
+        }
+        Err(Error::Vanished)
+    }
+
     fn allocate_mailboxes(&mut self) -> Result<(), Error> {
         let start = self.allocate(MAILBOX_BYTES, Usage::Streaming)?;
-        let addresses = &mut self.mailboxes.insert((start, [BusAddress(0); 2])).1;
-        for (index, address) in addresses.iter_mut().enumerate() {
+        self.mailboxes = Some(start);
+        for (index, address) in self.mailbox_addresses.iter_mut().enumerate() {
             // SAFETY: the allocation has two pages.
             let page = unsafe { start.add(index * PAGE_SIZE) };
-            *address = self.platform.bus_address(page).ok_or(Error::Unreachable)?;
+            *address = self.platform.bus_address(page).ok_or(Error::Unreachable)?.0;
         }
         Ok(())
     }
@@ -226,16 +233,12 @@ impl<P: Platform> Firmware<P> {
 
     /// Allocates at least one byte. What the card can reach is zeroed, so nothing stale is sent.
     pub(super) fn allocate(&mut self, bytes: usize, usage: Usage) -> Result<NonNull<u8>, Error> {
-        let layout = layout(bytes, usage).ok_or(Error::OutOfMemory)?;
-        let memory = self
-            .platform
-            .allocate(layout, usage)
-            .ok_or(Error::OutOfMemory)?;
+        let memory = allocate(&mut self.platform, bytes, usage).ok_or(Error::OutOfMemory)?;
         if usage != Usage::Records {
             // SAFETY: the memory is new, and of this size.
             unsafe {
-                memory.write_bytes(0, layout.size());
-                self.bus().sync_for_card(memory, layout.size());
+                memory.write_bytes(0, whole_pages(bytes));
+                self.bus().sync_for_card(memory, whole_pages(bytes));
             }
         }
         Ok(memory)
@@ -253,7 +256,7 @@ impl<P: Platform> Firmware<P> {
 
     pub(super) fn into_platform(mut self) -> P {
         self.halt(Error::Halted);
-        if let Some((mailboxes, _)) = self.mailboxes {
+        if let Some(mailboxes) = self.mailboxes {
             // SAFETY: the card is halted, and this is the end of their only owner.
             unsafe { self.free(mailboxes, MAILBOX_BYTES, Usage::Streaming) };
         }
@@ -262,38 +265,39 @@ impl<P: Platform> Firmware<P> {
 
     /// Runs a command that has no mailbox.
     pub(crate) fn run(&mut self, command: Command) -> Result<(), Error> {
-        self.execute(command, BusAddress(0))
+        self.run_with(command, 0)
+    }
+
+    /// Runs a command that takes a value in place of a mailbox.
+    pub(crate) fn run_with(&mut self, command: Command, input: u64) -> Result<(), Error> {
+        self.execute(command, &[input, 0])
     }
 
     /// Runs a command that takes `input` in a mailbox.
     pub(crate) fn give(&mut self, command: Command, input: &[u8]) -> Result<(), Error> {
-        let command = self.fill(command, |_, mailbox| Self::copy(input, mailbox))?;
-        self.run(command)
+        let input = self.copy_in(input)?;
+        self.run_with(command, input)
     }
 
-    /// Runs a command that writes a mailbox, perhaps after reading `input` from the other.
-    pub(crate) fn ask<T: FromBytes + IntoBytes>(
+    /// Runs a command that writes a mailbox, copying as much of that as `output` holds.
+    pub(crate) fn ask(&mut self, command: Command, output: &mut [u8]) -> Result<(), Error> {
+        self.exchange(command, &[], output)
+    }
+
+    /// The same, for one that first reads `input` from the other mailbox.
+    pub(crate) fn exchange(
         &mut self,
         command: Command,
         input: &[u8],
-    ) -> Result<T, Error> {
-        let mut answer = T::new_zeroed();
-        self.exchange(command, input, answer.as_mut_bytes())?;
-        Ok(answer)
-    }
-
-    /// The same, copying as much of the answer as `output` holds.
-    pub(crate) fn exchange(
-        &mut self,
-        mut command: Command,
-        input: &[u8],
         output: &mut [u8],
     ) -> Result<(), Error> {
-        if !input.is_empty() {
-            command = self.fill(command, |_, mailbox| Self::copy(input, mailbox))?;
-        }
-        let (start, [_, address]) = self.mailboxes.ok_or(Error::Halted)?;
-        self.execute(command, address)?;
+        let input = if input.is_empty() {
+            0
+        } else {
+            self.copy_in(input)?
+        };
+        let start = self.mailboxes.ok_or(Error::Halted)?;
+        self.execute(command, &[input, self.mailbox_addresses[1]])?;
         // SAFETY: the second page is the output mailbox, which the CPU never writes.
         unsafe {
             let (mailbox, length) = (start.add(PAGE_SIZE), output.len().min(MESSAGE_BYTES));
@@ -307,7 +311,7 @@ impl<P: Platform> Firmware<P> {
 
     /// Takes an object back from the card. A halted card holds none.
     pub(crate) fn retract(&mut self, command: Command) -> Result<(), Error> {
-        let outcome = self.exchange(command, &[], &mut []);
+        let outcome = self.ask(command, &mut []);
         if self.halted.is_some() {
             Ok(())
         } else {
@@ -315,38 +319,41 @@ impl<P: Platform> Firmware<P> {
         }
     }
 
-    /// Has `write` fill the input mailbox of `command` and say how much of it counts.
+    /// Has `write` fill the input mailbox and say how much of it counts, and gives its address.
+    #[inline(always)]
     pub(super) fn fill(
         &mut self,
-        command: Command,
         write: impl FnOnce(&P, &mut [u8; PAGE_SIZE]) -> Result<usize, Error>,
-    ) -> Result<Command, Error> {
-        let (start, [address, _]) = self.mailboxes.ok_or(Error::Halted)?;
+    ) -> Result<u64, Error> {
+        let start = self.mailboxes.ok_or(Error::Halted)?;
         // SAFETY: the first page is the input mailbox, and no command is running.
         unsafe {
             let length = write(&self.platform, start.cast().as_mut())?;
             self.bus().sync_for_card(start, length.min(PAGE_SIZE));
         }
-        Ok(command.input(address.0))
+        Ok(self.mailbox_addresses[0])
     }
 
-    fn copy(input: &[u8], mailbox: &mut [u8; PAGE_SIZE]) -> Result<usize, Error> {
-        mailbox[..MESSAGE_BYTES].fill(0);
-        input
-            .write_to_prefix(mailbox)
-            .map_err(|_| Error::TooLarge)?;
-        Ok(MESSAGE_BYTES)
+    #[inline(always)]
+    fn copy_in(&mut self, input: &[u8]) -> Result<u64, Error> {
+        self.fill(|_, mailbox| {
+            mailbox[..MESSAGE_BYTES].fill(0);
+            input
+                .write_to_prefix(mailbox)
+                .map_err(|_| Error::TooLarge)?;
+            Ok(MESSAGE_BYTES)
+        })
     }
 
-    fn execute(&mut self, command: Command, output: BusAddress) -> Result<(), Error> {
-        let opcode = command.word.opcode();
-        self.wait(opcode)?;
+    fn execute(&mut self, command: Command, &[input, output]: &[u64; 2]) -> Result<(), Error> {
         let mut hcr = Hcr::default();
-        hcr.input = command.input.into();
+        hcr.command = CommandWord::from_bits(command.word.into());
+        let opcode = hcr.command.opcode();
+        self.wait(opcode)?;
+        hcr.input = input.into();
         hcr.modifier = command.modifier.into();
-        hcr.output = output.0.into();
+        hcr.output = output.into();
         hcr.token = self.boot.into();
-        hcr.command = command.word;
         for (index, word) in hcr.as_bytes().as_chunks().0.iter().enumerate() {
             self.registers
                 .write(register::HCR + 4 * index, u32::from_be_bytes(*word));
@@ -389,6 +396,15 @@ impl<P: Platform> Firmware<P> {
             pause = (2 * pause).min(LONGEST_PAUSE_MICROS);
         }
     }
+}
+
+/// Allocates at least one byte, with arbitrary contents.
+pub(super) fn allocate(
+    platform: &mut impl Platform,
+    bytes: usize,
+    usage: Usage,
+) -> Option<NonNull<u8>> {
+    platform.allocate(layout(bytes, usage)?, usage)
 }
 
 fn layout(bytes: usize, usage: Usage) -> Option<Layout> {

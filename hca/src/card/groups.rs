@@ -9,7 +9,7 @@ use super::queues::Class;
 use crate::boundary::{GroupId, Memory, Privileged, Purpose, Verb};
 use crate::error::{Error, Resource, ensure};
 use crate::group::{self, Brand, Charter, DoorbellPage};
-use crate::hw::control::UarPage;
+use crate::hw::control::{Low24, Pd, UarPage};
 use crate::platform::{Bar, PAGE_SIZE, Platform};
 use crate::records::Carver;
 use crate::{Group, GroupProfile};
@@ -20,18 +20,12 @@ pub(crate) const MANAGEMENT: u16 = 0;
 /// Spreads neighbouring numbers far apart.
 const SCRAMBLE: u32 = 0x9e37_79b1;
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub(super) struct GroupEntry {
     /// As in its [`GroupId`], or 0 while it is closed.
     identity: usize,
-    brand: Brand,
-}
-
-impl GroupEntry {
-    pub(super) const CLOSED: Self = Self {
-        identity: 0,
-        brand: Brand(0),
-    };
+    /// How many groups have had this place before.
+    generation: u8,
 }
 
 impl<P: Platform> Card<P> {
@@ -45,10 +39,16 @@ impl<P: Platform> Card<P> {
         self.first_brand = self.last_tag;
     }
 
+    /// There are at most 256 places, so the low byte keeps open groups apart.
     pub(crate) fn brand(&self, owner: u16) -> Brand {
-        self.groups
-            .get(usize::from(owner))
-            .map_or(Brand(0), |entry| entry.brand)
+        let entry = self.groups.get(usize::from(owner));
+        let generation = entry.map_or(0, |entry| entry.generation);
+        Brand(self.first_brand ^ (u16::from(generation) << 8 | owner))
+    }
+
+    /// The protection domain of `owner`, as contexts hold it.
+    pub(crate) fn domain(&self, owner: u16) -> Low24<Pd> {
+        self.brand(owner).domain().into()
     }
 
     pub(crate) fn page(&self, owner: u16) -> UarPage {
@@ -67,12 +67,11 @@ impl<P: Platform> Card<P> {
 
     /// The place of `caller`, if that is an open group of this card.
     pub(crate) fn owner(&self, caller: GroupId) -> Result<u16, Error> {
-        match self.groups.get(usize::from(caller.index)) {
-            Some(it) if (it.identity, it.brand) == (caller.identity, caller.brand) => {
-                Ok(caller.index)
-            }
-            _ => Err(Error::InvalidHandle),
-        }
+        let entry = self.groups.get(usize::from(caller.index));
+        let is_open = entry.is_some_and(|it| it.identity == caller.identity)
+            && self.brand(caller.index) == caller.brand;
+        ensure(is_open, Error::InvalidHandle)?;
+        Ok(caller.index)
     }
 
     pub(crate) fn has_user_groups(&self) -> bool {
@@ -83,13 +82,9 @@ impl<P: Platform> Card<P> {
         &mut self,
         profile: &GroupProfile,
     ) -> Result<Group<P::Mapping>, Error> {
-        let mut entries = self.groups.iter_mut().enumerate();
-        let closed = entries.find(|(_, entry)| entry.identity == 0);
-        let (index, entry) = closed.ok_or(Error::Exhausted(Resource::Groups))?;
-        let owner = index as u16;
+        let index = self.groups.iter().position(|entry| entry.identity == 0);
+        let owner = index.ok_or(Error::Exhausted(Resource::Groups))? as u16;
         self.serial = self.serial.wrapping_add(1);
-        // There are at most 256 places, so the low byte keeps open groups apart.
-        entry.brand = Brand(self.first_brand ^ ((self.serial as u16) << 8 | owner));
         self.furnish(owner, profile)
             .inspect_err(|_| self.release_numbers(owner))
     }
@@ -101,9 +96,7 @@ impl<P: Platform> Card<P> {
             self.claim_numbers(owner, Class::Srq, profile.srqs)?,
         ];
         let page = self.map_page(self.page(owner))?;
-        let tables = self
-            .allocate_block(owner, None, 0, group::table_bytes(profile).max(1))?
-            .records;
+        let tables = self.allocate_records(owner, group::table_bytes(profile).max(1))?;
         let identity = tables.addr().get();
         if let Some(entry) = self.groups.get_mut(usize::from(owner)) {
             entry.identity = identity;
@@ -135,30 +128,35 @@ impl<P: Platform> Card<P> {
     /// After success the group is never used again.
     pub(crate) unsafe fn close_group(&mut self, caller: GroupId) -> Result<(), Error> {
         let owner = self.owner(caller)?;
-        self.clear_queues(owner)?;
+        ensure(
+            self.firmware.halted.is_some() || !self.has_queues(owner),
+            Error::InUse,
+        )?;
         // Windows hold grants, grants hold pools, and the group can live on without any of them.
-        let order = |kind| match kind {
-            Kind::Window => 0,
-            Kind::Grant { .. } => 1,
-            Kind::Allocated(_) | Kind::Registered => 2,
-            Kind::Records | Kind::Vacant => 3,
-        };
         for turn in 0..4 {
             for index in 0..self.blocks.len() {
-                let block = self.blocks.get(index).filter(|block| block.owner == owner);
-                if let Some(kind) = block
-                    .map(|block| block.kind)
-                    .filter(|&it| order(it) == turn)
-                {
+                let Some(block) = self.blocks.get_mut(index) else {
+                    break;
+                };
+                let (order, free) = match block.kind {
+                    Kind::Window => (0, false),
+                    Kind::Grant => (1, false),
+                    Kind::Allocated(Purpose::Buffers) | Kind::Registered => (2, false),
+                    Kind::Allocated(_) => (2, true),
+                    Kind::Records | Kind::Vacant => (3, true),
+                };
+                if (block.owner, order) == (owner, turn) {
+                    // Its grants have gone, and any queue in it is a halted card's.
+                    block.users = 0;
                     // SAFETY: the only memory that can be referred to now is a pool's, a pending
                     // resize's having gone with its queue, and the tables, which go last.
-                    unsafe { self.destroy(index, kind != Kind::Allocated(Purpose::Buffers))? };
+                    unsafe { self.destroy(index, free)? };
                 }
             }
         }
         self.release_numbers(owner);
         if let Some(entry) = self.groups.get_mut(usize::from(owner)) {
-            *entry = GroupEntry::CLOSED;
+            (entry.identity, entry.generation) = (0, entry.generation.wrapping_add(1));
         }
         Ok(())
     }
@@ -181,11 +179,12 @@ unsafe impl<P: Platform> Privileged for Card<P> {
         records: usize,
     ) -> Result<Memory, Error> {
         ensure(shared != 0, Error::InvalidArgument)?;
-        self.allocate_block(self.owner(caller)?, Some(purpose), shared, records)
+        self.allocate_memory(self.owner(caller)?, purpose, shared, records)
     }
 
     unsafe fn release(&mut self, caller: GroupId, memory: Memory) -> Result<(), Error> {
-        let (index, block) = self.find(self.owner(caller)?, memory.key.0)?;
+        let found = self.find(self.owner(caller)?, memory.key.0);
+        let (index, block) = found.ok_or(Error::InvalidHandle)?;
         let same = matches!(block.kind, Kind::Allocated(_)) && block.start == Some(memory.shared);
         ensure(same, Error::InvalidHandle)?;
         // SAFETY: passed on to the caller.

@@ -42,8 +42,8 @@ struct Counts {
 impl Counts {
     fn new(profile: &Profile) -> Self {
         let groups = usize::from(profile.groups) + 1;
-        let [qps, cqs, srqs] = [profile.qps, profile.cqs, profile.srqs].map(usize::from);
-        let (qps, cqs) = (qps + 4, cqs + 1);
+        let (qps, cqs) = (usize::from(profile.qps) + 4, usize::from(profile.cqs) + 1);
+        let srqs = usize::from(profile.srqs);
         // A completion queue has two rings while it is resized. The driver has two event queues,
         // a pool and a table of datagrams.
         let blocks = groups + qps + 2 * cqs + srqs + usize::from(profile.regions) + 4;
@@ -59,17 +59,15 @@ impl Counts {
     }
 
     fn bytes(&self) -> usize {
-        Records::<GroupEntry>::bytes(self.groups)
-            + self
-                .queues
-                .map(Records::<Queue>::bytes)
-                .iter()
-                .sum::<usize>()
-            + Records::<Block>::bytes(self.blocks)
-            + [self.blocks, self.segments, self.buckets]
-                .map(Bitmap::bytes)
-                .iter()
-                .sum::<usize>()
+        let mut bytes =
+            Records::<GroupEntry>::bytes(self.groups) + Records::<Block>::bytes(self.blocks);
+        for &count in &self.queues {
+            bytes += Records::<Queue>::bytes(count);
+        }
+        bytes
+            + Bitmap::bytes(self.blocks)
+            + Bitmap::bytes(self.segments)
+            + Bitmap::bytes(self.buckets)
     }
 }
 
@@ -122,40 +120,51 @@ impl<P: Platform> Card<P> {
     /// A card that has not been touched yet.
     #[inline(never)]
     pub(crate) fn new(mut platform: P, profile: &Profile) -> Result<Kept<Self>, Refused<P>> {
-        let registers = firmware::identify(&platform).and_then(|()| Registers::map(&mut platform));
-        let mut firmware = match registers {
-            Ok(registers) => Firmware::new(platform, registers, profile.command_seconds),
-            Err(error) => return Err(error.returning(platform)),
-        };
         let counts = Counts::new(profile);
         let bytes = counts.bytes() + Records::<Self>::bytes(1);
-        let memory = match firmware.allocate(bytes, Usage::Records) {
-            Ok(memory) => memory,
-            Err(error) => return Err(error.returning(firmware.platform)),
+        let claimed = firmware::identify(&platform).and_then(|()| {
+            let registers = Registers::map(&mut platform)?;
+            let memory = firmware::allocate(&mut platform, bytes, Usage::Records);
+            Ok((registers, memory.ok_or(Error::OutOfMemory)?))
+        });
+        let (registers, memory) = match claimed {
+            Ok(claimed) => claimed,
+            Err(error) => return Err(error.returning(platform)),
         };
         // SAFETY: the memory was allocated for the card and its tables, and is freed only with it.
-        let mut carver = unsafe { Carver::new(memory) };
-        let card = Self {
-            firmware,
-            plan: Plan::new(profile),
+        let carver = &mut unsafe { Carver::new(memory) };
+        let mut card = carver.keep(|| Self {
+            firmware: Firmware::new(platform, registers, profile.command_seconds),
+            plan: Plan::UNKNOWN,
             stage: Stage::Reset,
             open_ports: 0,
             counts,
             memory: (memory, bytes),
-            groups: carver.take(counts.groups, |_| GroupEntry::CLOSED),
-            queues: counts
-                .queues
-                .map(|count| carver.take(count, |_| Queue::default())),
-            blocks: carver.take(counts.blocks, |_| Block::default()),
-            free_blocks: Bitmap::new(&mut carver, counts.blocks),
-            free_segments: Bitmap::new(&mut carver, counts.segments),
-            free_overflow: Bitmap::new(&mut carver, counts.buckets),
+            groups: Records::EMPTY,
+            queues: [Records::EMPTY, Records::EMPTY, Records::EMPTY],
+            blocks: Records::EMPTY,
+            free_blocks: Bitmap::EMPTY,
+            free_segments: Bitmap::EMPTY,
+            free_overflow: Bitmap::EMPTY,
             ddr: None,
             last_tag: 0,
             serial: 0,
             first_brand: 0,
-        };
-        Ok(carver.keep(card))
+        });
+        card.make_tables(carver);
+        Ok(card)
+    }
+
+    fn make_tables(&mut self, carver: &mut Carver) {
+        let counts = &self.counts;
+        self.groups = carver.take(counts.groups, |_| GroupEntry::default());
+        for class in 0..self.queues.len() {
+            self.queues[class] = carver.take(counts.queues[class], |_| Queue::VACANT);
+        }
+        self.blocks = carver.take(counts.blocks, |_| Block::VACANT);
+        self.free_blocks = Bitmap::new(carver, counts.blocks);
+        self.free_segments = Bitmap::new(carver, counts.segments);
+        self.free_overflow = Bitmap::new(carver, counts.buckets);
     }
 
     /// Closes the firmware as far as it will go, then cuts the card off from memory regardless.

@@ -32,7 +32,7 @@ impl<P: Platform> Card<P> {
         &mut self,
         owner: u16,
         verb: Verb,
-        &mut MulticastRequest { number, group }: &mut MulticastRequest,
+        &mut MulticastRequest { number, ref group }: &mut MulticastRequest,
     ) -> Result<(), Error> {
         let service = self.live(owner, Class::Qp, number)?.service;
         ensure(
@@ -42,23 +42,21 @@ impl<P: Platform> Card<P> {
         let member = MulticastMember::new()
             .with_valid(true)
             .with_qpn(Qpn::new(number));
+        let entry = &mut Entry::new_zeroed();
         let change = match verb {
-            Verb::AttachMulticast => self.attach(group, member)?.into(),
+            Verb::AttachMulticast => self.attach(group, member, entry)?.into(),
             // A halted card is in no group.
             _ if self.firmware.halted.is_some() => 0,
-            _ => self.detach(group, member).map(|()| -1)?,
+            _ => self.detach(group, member, entry).map(|()| -1)?,
         };
         let users = &mut self.live(owner, Class::Qp, number)?.users;
-        *users = users.saturating_add_signed(change);
+        *users = users.checked_add_signed(change).unwrap_or(0);
         Ok(())
     }
 
     fn read_entry(&mut self, index: u32, entry: &mut Entry) -> Result<(), Error> {
-        self.firmware.exchange(
-            Command::new(Opcode::READ_MGM, index),
-            &[],
-            entry.as_mut_bytes(),
-        )?;
+        self.firmware
+            .ask(Command::new(Opcode::READ_MGM, index), entry.as_mut_bytes())?;
         let (next, buckets) = (entry.header.link.next() as usize, self.counts.buckets);
         ensure(
             next == 0 || (buckets..2 * buckets).contains(&next),
@@ -71,7 +69,7 @@ impl<P: Platform> Card<P> {
             .give(Command::new(Opcode::WRITE_MGM, index), entry.as_bytes())
     }
 
-    fn search(&mut self, group: Gid, entry: &mut Entry) -> Result<Place, Error> {
+    fn search(&mut self, group: &Gid, entry: &mut Entry) -> Result<Place, Error> {
         self.firmware
             .give(Command::new(Opcode::MGID_HASH, 0), &group.0)?;
         let hash = self.firmware.result()[1] as u16;
@@ -83,7 +81,7 @@ impl<P: Platform> Card<P> {
         for _ in 0..=self.counts.buckets {
             self.read_entry(index, entry)?;
             let next = entry.header.link.next();
-            if entry.header.gid == group || next == 0 {
+            if entry.header.gid == *group || next == 0 {
                 return Ok(Place { index, previous });
             }
             (index, previous) = (next, Some(index));
@@ -92,14 +90,18 @@ impl<P: Platform> Card<P> {
     }
 
     /// Says whether the member is new.
-    fn attach(&mut self, group: Gid, member: MulticastMember) -> Result<bool, Error> {
-        let entry = &mut Entry::new_zeroed();
+    fn attach(
+        &mut self,
+        group: &Gid,
+        member: MulticastMember,
+        entry: &mut Entry,
+    ) -> Result<bool, Error> {
         let Place { index, .. } = self.search(group, entry)?;
         let mut fresh = Entry::new_zeroed();
-        (fresh.header.gid, fresh.members[0]) = (group, member);
+        (fresh.header.gid, fresh.members[0]) = (*group, member);
         if entry.header.gid == Gid::ZERO {
             self.write_entry(index, &fresh)?;
-        } else if entry.header.gid != group {
+        } else if entry.header.gid != *group {
             let spare = self.free_overflow.allocate(1);
             let spare = spare.ok_or(Error::Exhausted(Resource::MulticastGroups))?;
             let overflow = (self.counts.buckets + spare) as u32;
@@ -120,8 +122,12 @@ impl<P: Platform> Card<P> {
         Ok(true)
     }
 
-    fn detach(&mut self, group: Gid, member: MulticastMember) -> Result<(), Error> {
-        let entry = &mut Entry::new_zeroed();
+    fn detach(
+        &mut self,
+        group: &Gid,
+        member: MulticastMember,
+        entry: &mut Entry,
+    ) -> Result<(), Error> {
         let Place { index, previous } = self.search(group, entry)?;
         let count = entry
             .members
@@ -131,7 +137,7 @@ impl<P: Platform> Card<P> {
         let members = entry
             .members
             .get_mut(..count)
-            .filter(|_| entry.header.gid == group);
+            .filter(|_| entry.header.gid == *group);
         let (last, others) = members
             .and_then(<[_]>::split_last_mut)
             .ok_or(Error::InvalidArgument)?;

@@ -37,7 +37,7 @@ impl<P: Platform> Card<P> {
         }
         request.halted = self.firmware.halted.is_some().into();
         if verb == Verb::DestroyQp {
-            self.count_uses(owner, queue.uses, -1)?;
+            self.count_uses(owner, &queue.uses, -1)?;
             self.house(owner, Class::Qp, number, 0)?;
         }
         Ok(())
@@ -47,22 +47,20 @@ impl<P: Platform> Card<P> {
         let (number, service) = (request.number, ServiceCode(request.service as u8));
         let known = matches!(service, ServiceCode::RC | ServiceCode::UC | ServiceCode::UD);
         ensure(known || owner == MANAGEMENT, Error::InvalidArgument)?;
-        ensure(
-            self.record(owner, Class::Qp, number)?.number == 0,
-            Error::InvalidHandle,
-        )?;
+        self.vacant(owner, Class::Qp, number)?;
         self.check_memory(owner, request.memory, Purpose::Requests, 0)?;
         let uses = [request.send_cq, request.receive_cq, request.srq];
-        self.count_uses(owner, uses, 0)?;
-        self.count_uses(owner, uses, 1)?;
-        let queue = self.record(owner, Class::Qp, number)?;
+        self.count_uses(owner, &uses, 0)?;
+        self.count_uses(owner, &uses, 1)?;
+        let queue = self.vacant(owner, Class::Qp, number)?;
         (queue.uses, queue.service, queue.users) = (uses, service, 0);
         self.house(owner, Class::Qp, number, request.memory)
     }
 
     /// Adds `change` to the users of what a queue pair uses. With 0 this only checks them.
-    fn count_uses(&mut self, owner: u16, uses: [u32; 3], change: i32) -> Result<(), Error> {
-        for (class, number) in [Class::Cq, Class::Cq, Class::Srq].into_iter().zip(uses) {
+    fn count_uses(&mut self, owner: u16, uses: &[u32; 3], change: i32) -> Result<(), Error> {
+        for (index, &number) in uses.iter().enumerate() {
+            let class = if index < 2 { Class::Cq } else { Class::Srq };
             if class == Class::Cq || number != 0 {
                 let users = &mut self.live(owner, class, number)?.users;
                 *users = users.wrapping_add_signed(change);
@@ -81,9 +79,7 @@ impl<P: Platform> Card<P> {
         let queue = *self.live(owner, Class::Qp, number)?;
         if verb == Verb::QueryQp {
             let command = Command::new(Opcode::QUERY_QP, number);
-            return self
-                .firmware
-                .exchange(command, &[], request.mailbox.as_mut_bytes());
+            return self.firmware.ask(command, request.mailbox.as_mut_bytes());
         }
         match Opcode(request.opcode as u16) {
             opcode @ Opcode::TO_ERROR => self.firmware.run(Command::new(opcode, number))?,
@@ -120,7 +116,7 @@ impl<P: Platform> Card<P> {
         ensure(1 << context.responder.log_reads() <= reads, Error::TooLarge)?;
         let [send_cq, receive_cq, srq] = queue.uses;
         let place = (queue.number & 0xffff) - self.plan.first[Class::Qp as usize];
-        let read_buffers = u64::from(place) * u64::from(reads) * READ_BUFFER_BYTES;
+        let read_buffers = place * u32::from(reads) * READ_BUFFER_BYTES as u32;
         context.flags = context
             .flags
             .with_service(queue.service)
@@ -133,12 +129,13 @@ impl<P: Platform> Card<P> {
         }
         context.uar = self.page(owner).into();
         context.qpn = Qpn::new(queue.number).into();
-        context.pd = self.brand(owner).domain().into();
+        context.pd = self.domain(owner);
         context.wqe_base = 0.into();
         context.wqe_key = queue.memory.into();
         context.send_cq = CqNumber::new(send_cq).into();
         context.receive_cq = CqNumber::new(receive_cq).into();
-        context.read_buffers = ((self.plan.read_buffers + read_buffers) as u32).into();
+        context.read_buffers =
+            (self.plan.address(self.plan.read_buffers + read_buffers) as u32).into();
         context.responder = context
             .responder
             .with_signal_all(true)

@@ -21,7 +21,7 @@ pub(super) enum Class {
 }
 
 /// The record of one queue number.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy)]
 pub(super) struct Queue {
     /// The group that may use the number.
     owner: Option<u16>,
@@ -36,6 +36,18 @@ pub(super) struct Queue {
     pub(super) service: ServiceCode,
     /// Whether it has left the reset state.
     pub(super) started: bool,
+}
+
+impl Queue {
+    pub(super) const VACANT: Self = Self {
+        owner: None,
+        number: 0,
+        memory: 0,
+        users: 0,
+        uses: [0; 3],
+        service: ServiceCode(0),
+        started: false,
+    };
 }
 
 impl<P: Platform> Card<P> {
@@ -71,20 +83,22 @@ impl<P: Platform> Card<P> {
     }
 
     pub(super) fn release_numbers(&mut self, owner: u16) {
-        for queue in self.queues.iter_mut().flat_map(|table| table.iter_mut()) {
-            if queue.owner == Some(owner) {
-                *queue = Queue::default();
+        for table in &mut self.queues {
+            for queue in table.iter_mut() {
+                if queue.owner == Some(owner) {
+                    *queue = Queue::VACANT;
+                }
             }
         }
     }
 
+    pub(super) fn has_queues(&self, owner: u16) -> bool {
+        let is_owners = |queue: &Queue| queue.owner == Some(owner) && queue.number != 0;
+        self.queues.iter().any(|table| table.iter().any(is_owners))
+    }
+
     /// The record for `number`, if that is `owner`'s. Only a queue pair's has a tag above its place.
-    pub(super) fn record(
-        &mut self,
-        owner: u16,
-        class: Class,
-        number: u32,
-    ) -> Result<&mut Queue, Error> {
+    fn record(&mut self, owner: u16, class: Class, number: u32) -> Option<&mut Queue> {
         let (table, first) = self.table(class);
         let place = if class == Class::Qp {
             number & 0xff00_ffff
@@ -92,21 +106,51 @@ impl<P: Platform> Card<P> {
             number
         };
         let queue = table.get_mut(place.wrapping_sub(first) as usize);
-        queue
-            .filter(|queue| queue.owner == Some(owner))
-            .ok_or(Error::InvalidHandle)
+        queue.filter(|queue| queue.owner == Some(owner))
     }
 
     /// The same, if it has a queue of just that number.
+    #[inline(always)]
     pub(super) fn live(
         &mut self,
         owner: u16,
         class: Class,
         number: u32,
     ) -> Result<&mut Queue, Error> {
-        let queue = self.record(owner, class, number)?;
-        ensure(queue.number == number, Error::InvalidHandle)?;
-        Ok(queue)
+        let queue = self.record(owner, class, number);
+        queue
+            .filter(|queue| queue.number == number)
+            .ok_or(Error::InvalidHandle)
+    }
+
+    /// The same, if it has no queue.
+    #[inline(always)]
+    pub(super) fn vacant(
+        &mut self,
+        owner: u16,
+        class: Class,
+        number: u32,
+    ) -> Result<&mut Queue, Error> {
+        let queue = self.record(owner, class, number);
+        queue
+            .filter(|queue| queue.number == 0)
+            .ok_or(Error::InvalidHandle)
+    }
+
+    /// Checks that `number` is `owner`'s, and that it has a queue just if one `exists`.
+    #[inline(always)]
+    fn check_number(
+        &mut self,
+        owner: u16,
+        class: Class,
+        number: u32,
+        exists: bool,
+    ) -> Result<(), Error> {
+        let queue = self.record(owner, class, number);
+        ensure(
+            queue.is_some_and(|queue| (queue.number != 0) == exists),
+            Error::InvalidHandle,
+        )
     }
 
     /// Checks that `key` names memory of `owner`'s that could hold a new queue of `bytes`.
@@ -117,9 +161,9 @@ impl<P: Platform> Card<P> {
         purpose: Purpose,
         bytes: usize,
     ) -> Result<(), Error> {
-        let (_, block) = self.find(owner, key)?;
+        let (_, block) = self.find(owner, key).ok_or(Error::InvalidHandle)?;
         ensure(
-            (block.kind, block.key) == (Kind::Allocated(purpose), key),
+            matches!(block.kind, Kind::Allocated(it) if it == purpose) && block.key == key,
             Error::InvalidHandle,
         )?;
         ensure(block.users == 0, Error::InUse)?;
@@ -134,15 +178,22 @@ impl<P: Platform> Card<P> {
         number: u32,
         key: u32,
     ) -> Result<(), Error> {
-        let queue = self.record(owner, class, number)?;
+        let queue = self
+            .record(owner, class, number)
+            .ok_or(Error::InvalidHandle)?;
         let former = core::mem::replace(&mut queue.memory, key);
         queue.number = if key == 0 { 0 } else { number };
-        for (key, users) in [(former, 0), (key, 1)] {
-            if let Ok((index, _)) = self.find(owner, key) {
-                self.update(index, |block| block.users = users);
-            }
-        }
+        self.set_users(owner, former, 0);
+        self.set_users(owner, key, 1);
         Ok(())
+    }
+
+    fn set_users(&mut self, owner: u16, key: u32, users: u32) {
+        if let Some((index, _)) = self.find(owner, key)
+            && let Some(block) = self.blocks.get_mut(index)
+        {
+            block.users = users;
+        }
     }
 
     /// Destroys a completion queue or shared receive queue that nothing uses.
@@ -155,20 +206,6 @@ impl<P: Platform> Card<P> {
         };
         self.firmware.retract(Command::new(opcode, number))?;
         self.house(owner, class, number, 0)
-    }
-
-    /// Checks that `owner` has no queue, or else that the card is halted, and forgets any.
-    pub(super) fn clear_queues(&mut self, owner: u16) -> Result<(), Error> {
-        for class in [Class::Qp, Class::Cq, Class::Srq] {
-            for index in 0..self.table(class).0.len() {
-                let queue = self.table(class).0.get(index).copied().unwrap_or_default();
-                if queue.owner == Some(owner) && queue.number != 0 {
-                    ensure(self.firmware.halted.is_some(), Error::InUse)?;
-                    self.house(owner, class, queue.number, 0)?;
-                }
-            }
-        }
-        Ok(())
     }
 
     pub(super) fn cq_verb(
@@ -186,8 +223,8 @@ impl<P: Platform> Card<P> {
         if verb == Verb::DestroyCq {
             return self.retire(owner, Class::Cq, number);
         }
-        let exists = self.record(owner, Class::Cq, number)?.number != 0;
-        ensure(exists == (verb == Verb::ResizeCq), Error::InvalidHandle)?;
+        let exists = verb == Verb::ResizeCq;
+        self.check_number(owner, Class::Cq, number, exists)?;
         let fits = log_size < 32 && (1 << log_size) - 1 <= self.plan.card.limits.cq_depth;
         ensure(fits, Error::TooManyEntries)?;
         self.check_memory(owner, memory, Purpose::Completions, Cqe::SIZE << log_size)?;
@@ -206,7 +243,7 @@ impl<P: Platform> Card<P> {
             } else {
                 completion
             };
-            context.pd = self.brand(owner).domain().into();
+            context.pd = self.domain(owner);
             context.key = memory.into();
             context.number = CqNumber::new(number).into();
             self.firmware
@@ -247,8 +284,7 @@ impl<P: Platform> Card<P> {
         request: &mut SrqRequest,
     ) -> Result<(), Error> {
         let number = request.number;
-        let exists = self.record(owner, Class::Srq, number)?.number != 0;
-        ensure(exists != (verb == Verb::CreateSrq), Error::InvalidHandle)?;
+        self.check_number(owner, Class::Srq, number, verb != Verb::CreateSrq)?;
         match verb {
             Verb::CreateSrq => {
                 self.check_memory(owner, request.memory, Purpose::Requests, 0)?;
@@ -261,14 +297,15 @@ impl<P: Platform> Card<P> {
                     .give(Command::new(Opcode::SW2HW_SRQ, number), context.as_bytes())?;
                 self.house(owner, Class::Srq, number, request.memory)
             }
-            Verb::ArmSrq => {
-                let command = Command::new(Opcode::ARM_SRQ, number).input(request.limit.into());
-                self.firmware.run(command)
-            }
+            Verb::ArmSrq => self
+                .firmware
+                .run_with(Command::new(Opcode::ARM_SRQ, number), request.limit.into()),
             Verb::QuerySrq => {
-                let context: SrqContext = self
-                    .firmware
-                    .ask(Command::new(Opcode::QUERY_SRQ, number), &[])?;
+                let mut context = SrqContext::default();
+                self.firmware.ask(
+                    Command::new(Opcode::QUERY_SRQ, number),
+                    context.as_mut_bytes(),
+                )?;
                 request.limit = context.limit.get().into();
                 Ok(())
             }

@@ -7,47 +7,48 @@ use tavor_ib::verbs::{
 };
 
 use super::{Device, portable};
+use crate::group::Transfer;
 use crate::platform::Platform;
-use crate::{Address, Buffer, Cq, Payload, Post, Qp, Sends, Srq};
+use crate::{Address, Buffer, Cq, Post, Qp, Srq};
 
+/// Every kind of request shares the code for its payload, unless the compiler is after speed.
 impl<P: Platform> Device<P> {
-    /// Has `post` put `payload` on a connection.
-    #[inline(always)]
-    fn connected<T>(
+    #[cfg_attr(target_pointer_width = "64", inline(always))]
+    fn post_part(
         &mut self,
         qp: Qp,
-        payload: T,
-        post: impl FnOnce(&mut Sends<'_, P::Mapping>, T) -> Result<(), crate::Refused<T>>,
-    ) -> Result<(), Refused<T>> {
-        match self.group.sends(qp) {
-            Ok(mut sends) => post(&mut sends, payload),
-            Err(error) => Err(error.returning(payload)),
-        }
-        .map_err(portable)
+        transfer: &Transfer<'_>,
+        part: Part<Buffer>,
+        post: &Post,
+    ) -> Result<(), Refused<Buffer>> {
+        let posted = self.group.post_one(qp, transfer, part, post);
+        posted.map_err(|refused| portable(refused.error.returning(refused.returned.buffer)))
     }
 
-    #[inline(always)]
-    fn message<T: Payload>(
+    #[cfg_attr(target_pointer_width = "64", inline(always))]
+    fn post_inline(
         &mut self,
         qp: Qp,
-        to: Option<Destination<'_, Address>>,
-        payload: T,
-        options: SendOptions,
-        tag: Tag,
-    ) -> Result<(), Refused<T>> {
-        let post = Post {
-            solicited: options.solicited,
-            fence: options.fence,
-            ..tag.into()
-        };
-        let Some(to) = to else {
-            return self.connected(qp, payload, |sends, payload| sends.send(payload, post));
-        };
-        match self.group.datagrams(qp) {
-            Ok(mut datagrams) => datagrams.send(to, payload, post),
-            Err(error) => Err(error.returning(payload)),
-        }
-        .map_err(portable)
+        transfer: &Transfer<'_>,
+        bytes: &[u8],
+        post: &Post,
+    ) -> Result<(), Error> {
+        let posted = self.group.post_one(qp, transfer, bytes, post);
+        posted.map_err(|refused| refused.error.into())
+    }
+}
+
+#[inline(always)]
+fn message(to: Option<Destination<'_, Address>>) -> Transfer<'_> {
+    to.map_or(Transfer::Send, Transfer::Datagram)
+}
+
+#[inline(always)]
+fn post(options: SendOptions, tag: Tag) -> Post {
+    Post {
+        solicited: options.solicited,
+        fence: options.fence,
+        ..tag.into()
     }
 }
 
@@ -96,12 +97,11 @@ impl<P: Platform> Queues for Device<P> {
         &mut self,
         qp: Qp,
         to: Option<Destination<'_, Address>>,
-        message: Part<Buffer>,
+        part: Part<Buffer>,
         options: SendOptions,
         tag: Tag,
     ) -> Result<(), Refused<Buffer>> {
-        let sent = self.message(qp, to, message, options, tag);
-        sent.map_err(returning(|part: Part<_>| part.buffer))
+        self.post_part(qp, &message(to), part, &post(options, tag))
     }
 
     fn send_gathered(
@@ -112,8 +112,10 @@ impl<P: Platform> Queues for Device<P> {
         options: SendOptions,
         tag: Tag,
     ) -> Result<(), Error> {
-        self.message(qp, to, parts, options, tag)
-            .map_err(|refused| refused.error)
+        let posted = self
+            .group
+            .post_one(qp, &message(to), parts, &post(options, tag));
+        posted.map_err(|refused| refused.error.into())
     }
 
     #[inline]
@@ -125,8 +127,7 @@ impl<P: Platform> Queues for Device<P> {
         options: SendOptions,
         tag: Tag,
     ) -> Result<(), Error> {
-        self.message(qp, to, bytes, options, tag)
-            .map_err(|refused| refused.error)
+        self.post_inline(qp, &message(to), bytes, &post(options, tag))
     }
 
     #[inline]
@@ -137,13 +138,17 @@ impl<P: Platform> Queues for Device<P> {
         to: RemoteMemory,
         tag: Tag,
     ) -> Result<(), Refused<Option<Buffer>>> {
+        let (write, post) = (&Transfer::Write(to), &tag.into());
         match data {
             Some(part) => self
-                .connected(qp, part, |sends, part| sends.write(part, to, tag))
-                .map_err(returning(|part: Part<_>| Some(part.buffer))),
+                .post_part(qp, write, part, post)
+                .map_err(returning(Some)),
             None => self
-                .connected(qp, (), |sends, ()| sends.write((), to, tag))
-                .map_err(returning(|()| None)),
+                .post_inline(qp, write, &[], post)
+                .map_err(|error| Refused {
+                    error,
+                    returned: None,
+                }),
         }
     }
 
@@ -155,8 +160,7 @@ impl<P: Platform> Queues for Device<P> {
         from: RemoteMemory,
         tag: Tag,
     ) -> Result<(), Refused<Buffer>> {
-        self.connected(qp, into, |sends, part| sends.read(part, from, tag))
-            .map_err(returning(|part: Part<_>| part.buffer))
+        self.post_part(qp, &Transfer::Read(from), into, &tag.into())
     }
 
     #[inline]

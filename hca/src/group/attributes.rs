@@ -6,7 +6,7 @@ use tavor_ib::{Mtu, PKeyIndex, QKey};
 use super::CardLimits;
 use super::address::{decode_route, encode_route};
 use super::transition::{Attribute as A, Set};
-use crate::Error;
+use crate::error::{Error, ensure};
 use crate::hw::control::{MigrationCode, Opcode, QpContext, QpMailbox, QpStateCode};
 
 /// What the card holds of a queue pair.
@@ -43,45 +43,28 @@ const STATES: [(QpState, QpStateCode); 8] = [
     (QpState::Error, QpStateCode::ERROR),
 ];
 
-/// For each attribute that can be out of range and is present, whether it is in range.
-pub(super) fn validity(it: &QpAttributes, card: &CardLimits) -> [(A, Option<bool>); 9] {
-    let has_pkey = |index: PKeyIndex| index.get() < card.pkeys;
-    let has_alternate = |to: AlternatePath| card.has_path(&to.path) && has_pkey(to.pkey_index);
-    let (serves, opens) = (card.limits.responder_resources, card.limits.initiator_depth);
-    [
-        (A::Port, it.port.map(|port| card.has_port(port))),
-        (A::PKeyIndex, it.pkey_index.map(has_pkey)),
-        (A::Path, it.path.map(|path| card.has_path(&path))),
-        (A::Mtu, it.mtu.map(|mtu| mtu <= Mtu::Bytes2048)),
-        (
-            A::ResponderResources,
-            it.responder_resources.map(|reads| reads <= serves),
-        ),
-        (A::Retries, it.retries.map(|count| count <= 7)),
-        (A::RnrRetries, it.rnr_retries.map(|count| count <= 7)),
-        (
-            A::InitiatorDepth,
-            it.initiator_depth.map(|reads| reads <= opens),
-        ),
-        (A::Alternate, it.alternate.map(has_alternate)),
-    ]
-}
-
 /// The logarithm of the power of two that holds `reads`.
 fn log_reads(reads: u8) -> u8 {
     (u8::BITS - reads.saturating_sub(1).leading_zeros()) as u8
 }
 
-/// Writes the `given` attributes, but for remote access, into an empty mailbox.
-pub(super) fn encode(mailbox: &mut QpMailbox, to: QpState, it: &QpAttributes, given: Set) {
+/// Checks the attributes, and writes all but remote access into an empty mailbox.
+#[inline(never)]
+pub(super) fn encode(
+    mailbox: &mut QpMailbox,
+    to: QpState,
+    it: &QpAttributes,
+    card: &CardLimits,
+) -> Result<(), Error> {
+    let check = |attribute, valid| ensure(valid, Error::InvalidAttribute(attribute));
+    let has_pkey = |index: PKeyIndex| index.get() < card.pkeys;
     let (options, context) = (&mut mailbox.options, &mut mailbox.context);
     let state = STATES.iter().find(|known| known.0 == to);
     context
         .flags
         .set_state(state.map_or(QpStateCode::ERROR, |known| known.1));
-    let migration = given.pick(A::Migration, it.migration);
-    options.set_migration(migration.is_some());
-    context.flags.set_migration(match migration {
+    options.set_migration(it.migration.is_some());
+    context.flags.set_migration(match it.migration {
         Some(MigrationState::Armed) => MigrationCode::ARMED,
         Some(MigrationState::Rearm) => MigrationCode::REARM,
         Some(MigrationState::Migrated) | None => MigrationCode::MIGRATED,
@@ -93,11 +76,16 @@ pub(super) fn encode(mailbox: &mut QpMailbox, to: QpState, it: &QpAttributes, gi
         .with_log_in_flight(9);
     context.requester = requester.with_write(true);
 
-    if let Some(path) = given.pick(A::Path, it.path) {
+    if let Some(path) = &it.path {
+        check(A::Path, card.has_path(path))?;
         options.set_primary(true);
-        context.primary = encode_route(&path);
+        context.primary = encode_route(path);
     }
-    if let Some(alternate) = given.pick(A::Alternate, it.alternate) {
+    if let Some(alternate) = &it.alternate {
+        check(
+            A::Alternate,
+            card.has_path(&alternate.path) && has_pkey(alternate.pkey_index),
+        )?;
         options.set_alternate(true);
         let path = &mut context.alternate;
         *path = encode_route(&alternate.path);
@@ -107,61 +95,72 @@ pub(super) fn encode(mailbox: &mut QpMailbox, to: QpState, it: &QpAttributes, gi
             .with_pkey_index(alternate.pkey_index);
         path.limits.set_ack_timeout(alternate.ack_timeout);
     }
-    if let Some(port) = given.pick(A::Port, it.port) {
+    if let Some(port) = it.port {
+        check(A::Port, card.has_port(port))?;
         options.set_port(true);
         context.primary.local.set_port(port);
     }
-    if let Some(index) = given.pick(A::PKeyIndex, it.pkey_index) {
+    if let Some(index) = it.pkey_index {
+        check(A::PKeyIndex, has_pkey(index))?;
         options.set_pkey_index(true);
         context.primary.local.set_pkey_index(index);
     }
-    if let Some(qkey) = given.pick(A::QKey, it.qkey) {
+    if let Some(qkey) = it.qkey {
         options.set_qkey(true);
         context.qkey = qkey.0.into();
     }
-    if let Some(mtu) = given.pick(A::Mtu, it.mtu) {
+    if let Some(mtu) = it.mtu {
+        check(A::Mtu, mtu <= Mtu::Bytes2048)?;
         context.sizes = context
             .sizes
             .with_mtu(mtu.code())
             .with_log_message_bytes(31);
     }
-    if let Some(qpn) = given.pick(A::RemoteQpn, it.remote_qpn) {
+    if let Some(qpn) = it.remote_qpn {
         context.remote_qpn = qpn.into();
     }
-    if let Some(psn) = given.pick(A::ReceivePsn, it.receive_psn) {
+    if let Some(psn) = it.receive_psn {
         context.expected.set_psn(psn);
     }
-    if let Some(psn) = given.pick(A::SendPsn, it.send_psn) {
+    if let Some(psn) = it.send_psn {
         context.send_psn = psn.into();
     }
-    if let Some(reads) = given.pick(A::ResponderResources, it.responder_resources) {
+    if let Some(reads) = it.responder_resources {
+        check(
+            A::ResponderResources,
+            reads <= card.limits.responder_resources,
+        )?;
         options.set_responder_reads(true);
         context.responder.set_log_reads(log_reads(reads));
     }
-    if let Some(reads) = given.pick(A::InitiatorDepth, it.initiator_depth) {
+    if let Some(reads) = it.initiator_depth {
+        check(A::InitiatorDepth, reads <= card.limits.initiator_depth)?;
         options.set_requester_reads(true);
         let requester = context.requester.with_log_reads(log_reads(reads));
         context.requester = requester.with_read(reads != 0).with_atomic(reads != 0);
     }
-    if let Some(timer) = given.pick(A::RnrTimer, it.rnr_timer) {
+    if let Some(timer) = it.rnr_timer {
         options.set_rnr_timer(true);
         context.expected.set_rnr_timer(timer);
     }
-    if let Some(timeout) = given.pick(A::AckTimeout, it.ack_timeout) {
+    if let Some(timeout) = it.ack_timeout {
         options.set_ack_timeout(true);
         context.primary.limits.set_ack_timeout(timeout);
     }
-    if let Some(count) = given.pick(A::Retries, it.retries) {
+    if let Some(count) = it.retries {
+        check(A::Retries, count <= 7)?;
         options.set_retries(true);
         context.requester.set_retries(count);
     }
-    if let Some(count) = given.pick(A::RnrRetries, it.rnr_retries) {
+    if let Some(count) = it.rnr_retries {
+        check(A::RnrRetries, count <= 7)?;
         *options = options
             .with_rnr_retries(true)
             .with_alternate_rnr_retries(true);
         context.primary.link.set_rnr_retries(count);
         context.alternate.link.set_rnr_retries(count);
     }
+    Ok(())
 }
 
 /// Writes what the peer may do. The card cannot serve fewer than one read, so with no responder

@@ -22,6 +22,7 @@ pub use payload::{Payload, Scatter};
 pub use qp::Qp;
 pub use receive::Receives;
 pub use resize::Resize;
+pub(crate) use send::Transfer;
 pub use send::{Datagrams, Post, Sends};
 pub use srq::Srq;
 use tavor_ib::verbs::Limits;

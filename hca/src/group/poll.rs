@@ -1,7 +1,8 @@
 //! Taking completions.
 //!
 //! The usual completion is a success for the oldest request of its queue, which has one buffer or
-//! none. That case is inlined into the caller; all others share one function.
+//! none. That case is inlined into the caller; all others share one function. On 32-bit targets,
+//! where code is dearer, the compiler chooses what to inline.
 
 use heapless::VecView;
 use tavor_ib::Qpn;
@@ -171,7 +172,7 @@ struct Message {
 }
 
 /// What `entry`, whose last word is given, says, unless it is not the usual kind.
-#[inline(always)]
+#[cfg_attr(target_pointer_width = "64", inline(always))]
 fn classify(
     qps: &mut Table<QpRecord>,
     entry: Entry,
@@ -204,7 +205,7 @@ fn classify(
 }
 
 /// Ends the oldest send of `qp`.
-#[inline(always)]
+#[cfg_attr(target_pointer_width = "64", inline(always))]
 fn sent(qp: &mut QpRecord, bus: &impl Mapping) -> Completion<Buffer> {
     let (kind, length) = (qp.send.tail.note.get().kind, qp.send.tail.length.get());
     let operation = kind.operation();
@@ -214,7 +215,7 @@ fn sent(qp: &mut QpRecord, bus: &impl Mapping) -> Completion<Buffer> {
 }
 
 /// Ends the oldest receive of `qp`.
-#[inline(always)]
+#[cfg_attr(target_pointer_width = "64", inline(always))]
 fn received(
     qp: &mut QpRecord,
     message: Message,

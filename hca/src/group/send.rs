@@ -52,6 +52,14 @@ impl From<Tag> for Post {
     }
 }
 
+/// The requests that take any payload, with what each needs besides.
+pub(crate) enum Transfer<'a> {
+    Send,
+    Datagram(Destination<'a, Address>),
+    Write(RemoteMemory),
+    Read(RemoteMemory),
+}
+
 /// Requests for a connected queue pair (`ibv_post_send`). Dropping it rings once for them all.
 ///
 /// A refused request hands its payload back and leaves those before it posted.
@@ -87,6 +95,25 @@ impl<M: Mapping> Group<M> {
         self.chain(qp, Gate::Datagram).map(Datagrams)
     }
 
+    /// Posts a batch of one. A read's payload is one that the card can write into.
+    #[inline(always)]
+    pub(crate) fn post_one<T: Payload>(
+        &mut self,
+        qp: Qp,
+        transfer: &Transfer<'_>,
+        payload: T,
+        post: &Post,
+    ) -> Result<(), Refused<T>> {
+        let gate = match transfer {
+            Transfer::Datagram(_) => Gate::Datagram,
+            _ => Gate::Connected,
+        };
+        match self.chain(qp, gate) {
+            Ok(mut chain) => chain.transfer(transfer, payload, post),
+            Err(error) => Err(error.returning(payload)),
+        }
+    }
+
     /// Sends `packet` as it stands, from QP0 or QP1.
     pub(crate) fn send_packet(
         &mut self,
@@ -102,11 +129,18 @@ impl<M: Mapping> Group<M> {
         // SAFETY: every WQE has a header.
         let fill = |wqe: Wqe| unsafe { wqe.put(0, control.encode()) };
         chain
-            .push(Ok(()), Kind::Send, Packet(packet), tag.into(), HEADER, fill)
+            .push(
+                Ok(()),
+                Kind::Send,
+                Packet(packet),
+                &tag.into(),
+                HEADER,
+                fill,
+            )
             .map_err(|refused| refused.error.returning(refused.returned.0.buffer))
     }
 
-    #[inline]
+    #[inline(always)]
     fn chain(&mut self, qp: Qp, gate: Gate) -> Result<Chain<'_, M>, Error> {
         let qp = self.qps.enter(qp, gate)?;
         Ok(Chain {
@@ -129,8 +163,7 @@ impl<M: Mapping> Sends<'_, M> {
         payload: T,
         post: impl Into<Post>,
     ) -> Result<(), Refused<T>> {
-        self.0
-            .push(Ok(()), Kind::Send, payload, post.into(), HEADER, |_| ())
+        self.0.transfer(&Transfer::Send, payload, &post.into())
     }
 
     /// Writes the peer's memory.
@@ -141,10 +174,7 @@ impl<M: Mapping> Sends<'_, M> {
         to: RemoteMemory,
         post: impl Into<Post>,
     ) -> Result<(), Refused<T>> {
-        // SAFETY: a connected queue pair's WQEs have room for a remote segment.
-        let fill = |wqe: Wqe| unsafe { wqe.put(HEADER, RemoteSegment::new(to)) };
-        self.0
-            .push(Ok(()), Kind::Write, payload, post.into(), REMOTE, fill)
+        self.0.transfer(&Transfer::Write(to), payload, &post.into())
     }
 
     /// Reads the peer's memory. RC only.
@@ -155,11 +185,7 @@ impl<M: Mapping> Sends<'_, M> {
         from: RemoteMemory,
         post: impl Into<Post>,
     ) -> Result<(), Refused<T>> {
-        let allowed = ensure(self.0.qp.service == Service::Rc, Error::InvalidArgument);
-        // SAFETY: as in `write`.
-        let fill = |wqe: Wqe| unsafe { wqe.put(HEADER, RemoteSegment::new(from)) };
-        self.0
-            .push(allowed, Kind::Read, into, post.into(), REMOTE, fill)
+        self.0.transfer(&Transfer::Read(from), into, &post.into())
     }
 
     /// Replaces the peer's aligned 64-bit word `at` with `swap`, if it equals `compare`. The eight
@@ -203,7 +229,9 @@ impl<M: Mapping> Sends<'_, M> {
         // SAFETY: a header and a bind segment fit any WQE.
         let fill = |wqe: Wqe| unsafe { wqe.put(HEADER, bind) };
         let size = HEADER + size_of::<BindSegment>();
-        let posted = self.0.push(Ok(()), Kind::Bind, (), post.into(), size, fill);
+        let posted = self
+            .0
+            .push(Ok(()), Kind::Bind, (), &post.into(), size, fill);
         posted.map_err(|refused| refused.error)?;
         Ok(window.bound(&bind))
     }
@@ -229,7 +257,7 @@ impl<M: Mapping> Sends<'_, M> {
             wqe.put(REMOTE, operands);
         };
         let size = REMOTE + size_of::<AtomicSegment>();
-        self.0.push(allowed, kind, old, post, size, fill)
+        self.0.push(allowed, kind, old, &post, size, fill)
     }
 }
 
@@ -242,24 +270,52 @@ impl<M: Mapping> Datagrams<'_, M> {
         payload: T,
         post: impl Into<Post>,
     ) -> Result<(), Refused<T>> {
-        let allowed = ensure(to.address.brand == self.0.brand, Error::InvalidHandle);
-        let vector = self.0.qp.vector_offset.into();
-        let receiver = [U32::new(to.qpn.get()), U32::new(to.qkey.0)];
-        // SAFETY: a datagram queue pair's WQEs have room for both. The rest of the datagram
-        // segment, which points at the vector, was written when the queue was made.
-        let fill = |wqe: Wqe| unsafe {
-            wqe.put(
-                HEADER + core::mem::offset_of!(DatagramSegment, qpn),
-                receiver,
-            );
-            wqe.put(vector, to.address.vector);
-        };
         self.0
-            .push(allowed, Kind::Send, payload, post.into(), DATAGRAM, fill)
+            .transfer(&Transfer::Datagram(to), payload, &post.into())
     }
 }
 
 impl<M: Mapping> Chain<'_, M> {
+    /// `transfer` suits the gate that this chain came through.
+    #[inline(always)]
+    fn transfer<T: Place>(
+        &mut self,
+        transfer: &Transfer<'_>,
+        payload: T,
+        post: &Post,
+    ) -> Result<(), Refused<T>> {
+        let (allowed, kind, offset) = match transfer {
+            Transfer::Send => (Ok(()), Kind::Send, HEADER),
+            Transfer::Datagram(to) => {
+                let is_ours = to.address.brand == self.brand;
+                (ensure(is_ours, Error::InvalidHandle), Kind::Send, DATAGRAM)
+            }
+            Transfer::Write(_) => (Ok(()), Kind::Write, REMOTE),
+            Transfer::Read(_) => {
+                let is_rc = self.qp.service == Service::Rc;
+                (ensure(is_rc, Error::InvalidArgument), Kind::Read, REMOTE)
+            }
+        };
+        let vector = self.qp.vector_offset.into();
+        let fill = |wqe: Wqe| match transfer {
+            Transfer::Send => {}
+            // SAFETY: a datagram queue pair's WQEs have room for both. The rest of the datagram
+            // segment, which points at the vector, was written when the queue was made.
+            Transfer::Datagram(to) => unsafe {
+                let receiver = [U32::new(to.qpn.get()), U32::new(to.qkey.0)];
+                wqe.put(
+                    HEADER + core::mem::offset_of!(DatagramSegment, qpn),
+                    receiver,
+                );
+                wqe.put_address(vector, to.address);
+            },
+            // SAFETY: a connected queue pair's WQEs have room for a remote segment.
+            Transfer::Write(at) | Transfer::Read(at) => unsafe { wqe.put(HEADER, RemoteSegment::new(*at));
+            },
+        };
+        self.push(allowed, kind, payload, post, offset, fill)
+    }
+
     /// Adds a WQE, in which `fill` writes what lies between the header and `payload_offset`.
     #[inline(always)]
     fn push<T: Place>(
@@ -267,7 +323,7 @@ impl<M: Mapping> Chain<'_, M> {
         allowed: Result<(), Error>,
         kind: Kind,
         payload: T,
-        post: Post,
+        post: &Post,
         payload_offset: usize,
         fill: impl FnOnce(Wqe),
     ) -> Result<(), Refused<T>> {
@@ -287,7 +343,7 @@ impl<M: Mapping> Chain<'_, M> {
         // SAFETY: the payload was measured, and the queue's stride allows for each kind of request
         // that its service has.
         unsafe {
-            wqe.put(0, [U32::ZERO; 2]);
+            wqe.put(0, [0u8; 8]);
             wqe.put(core::mem::offset_of!(WqeHeader, flags), flags.encode_send());
             if let Some(value) = post.immediate {
                 wqe.put(core::mem::offset_of!(WqeHeader, immediate), U32::new(value));
@@ -296,7 +352,7 @@ impl<M: Mapping> Chain<'_, M> {
             payload.place(ring, slot, wqe, payload_offset, kind, bus);
         }
         extent.segments += payload_offset;
-        self.append(wqe, kind, opcode, extent, &post);
+        self.append(wqe, kind, opcode, extent, post);
         Ok(())
     }
 
@@ -336,7 +392,7 @@ impl<M: Mapping> Chain<'_, M> {
 }
 
 #[inline(always)]
-fn opcode(kind: Kind, post: Post) -> Result<SendOpcode, Error> {
+fn opcode(kind: Kind, post: &Post) -> Result<SendOpcode, Error> {
     Ok(match (kind, post.immediate) {
         (Kind::Send, None) => SendOpcode::Send,
         (Kind::Send, Some(_)) => SendOpcode::SendImmediate,

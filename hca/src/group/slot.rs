@@ -7,6 +7,7 @@ use core::ptr::NonNull;
 use tavor_ib::verbs::{Operation, Tag};
 use zerocopy::big_endian::U32;
 
+use super::Address;
 use crate::Buffer;
 use crate::hw::queue::WqeAddress;
 use crate::platform::Mapping;
@@ -176,6 +177,21 @@ impl Wqe {
     pub(super) unsafe fn put<T: Copy>(self, offset: usize, value: T) {
         // SAFETY: passed on to the caller.
         unsafe { self.0.add(offset).cast().write(Aligned(value)) };
+    }
+
+    /// The same, for the vector of `address`. [`Self::put`] would link `memmove` into the image.
+    ///
+    /// # Safety
+    ///
+    /// As for [`Self::put`].
+    #[inline(always)]
+    pub(super) unsafe fn put_address(self, offset: usize, address: &Address) {
+        let words = size_of_val(&address.vector) / 4;
+        // SAFETY: an address is aligned to 4 and starts with its vector; the caller vouches for the rest.
+        unsafe {
+            let to = self.0.add(offset).cast::<u32>();
+            to.copy_from_nonoverlapping(NonNull::from(address).cast(), words);
+        }
     }
 
     /// Lets the card see the first `length` bytes.

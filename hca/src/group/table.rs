@@ -79,16 +79,22 @@ impl<T: Record> Table<T> {
     /// A vacant record, its next handle and its number. They are taken in turn, so that a number
     /// rests for as long as it can.
     pub(super) fn vacancy(&mut self) -> Result<(&mut T, Handle, u32), Error> {
-        let vacant = |record: &T| record.stamp() == 0;
-        let later = self.records.get(self.cursor..).unwrap_or_default();
-        let index = match later.iter().position(vacant) {
-            Some(ahead) => self.cursor + ahead,
-            None => self.records.iter().position(vacant).unwrap_or(usize::MAX),
-        };
+        let (mut index, count) = (usize::MAX, self.records.len());
+        for _ in 0..count {
+            let at = if self.cursor < count { self.cursor } else { 0 };
+            self.cursor = at + 1;
+            if self
+                .records
+                .get(at)
+                .is_some_and(|record| record.stamp() == 0)
+            {
+                index = at;
+                break;
+            }
+        }
         let record = self.records.get_mut(index);
         let record = record.ok_or(Error::Exhausted(T::RESOURCE))?;
         let stamp = NonZeroU32::new(self.last_stamp.wrapping_add(1)).unwrap_or(NonZeroU32::MIN);
-        self.cursor = index + 1;
         self.last_stamp = stamp.get();
         let index = index as u32;
         Ok((record, Handle { index, stamp }, self.first + index))

@@ -2,10 +2,11 @@
 
 use tavor_ib::verbs::{QpAttributes, QpState, RemoteAccess, Service};
 use tavor_ib::{Mtu, PKeyIndex, PortNumber, Psn, RnrTimer, Timeout};
+use zerocopy::FromZeros;
 
 use super::{Group, Qp, QpStatus, attributes};
 use crate::boundary::{ContextRequest, Privileged, Verb};
-use crate::error::{Error, ensure};
+use crate::error::Error;
 use crate::hw::control::Opcode;
 use crate::platform::Mapping;
 
@@ -22,6 +23,11 @@ macro_rules! attributes {
             /// Those that `attributes` has.
             fn of(attributes: &QpAttributes) -> Self {
                 Self(0 $(| u32::from(attributes.$field.is_some()) << Attribute::$name as u32)+)
+            }
+
+            /// Those of `attributes` that are among these.
+            fn select(self, attributes: &QpAttributes) -> QpAttributes {
+                QpAttributes { $($field: self.pick(Attribute::$name, attributes.$field),)+ }
             }
 
             fn first(self) -> Option<Attribute> {
@@ -140,18 +146,40 @@ impl<M: Mapping> Group<M> {
         to: QpState,
         attributes: &QpAttributes,
     ) -> Result<(), Error> {
-        let record = self.qps.get(qp.0)?;
-        let (service, mut from) = (record.service, record.state());
+        let (record, id) = (self.qps.get(qp.0)?, self.charter.id);
+        let (mut from, mut request) = (record.state(), ContextRequest::default());
+        request.number = record.number;
         // A queue pair that sends may have failed by itself.
         if matches!(from, QpState::ReadyToSend | QpState::SendQueueDrained) && to != QpState::Error
         {
-            from = attributes::state(&self.context(privileged, qp)?.mailbox.context)?;
+            id.call(privileged, Verb::QueryQp, &mut request)?;
+            from = attributes::state(&request.mailbox.context)?;
+            request.mailbox.zero();
         }
-        let transition = Transition::between(from, to, service)?;
-        if let Some(attribute) = Set(Set::of(attributes).0 & !transition.allowed.0).first() {
+        let (transition, given) = (
+            Transition::between(from, to, record.service)?,
+            Set::of(attributes),
+        );
+        if let Some(attribute) = Set(given.0 & !transition.allowed.0).first() {
             return Err(Error::ForbiddenAttribute(attribute));
         }
-        self.transit(privileged, qp, to, &transition, attributes)
+        if let Some(attribute) = Set(transition.required.0 & !given.0).first() {
+            return Err(Error::MissingAttribute(attribute));
+        }
+        request.opcode = transition.opcode.0.into();
+        attributes::encode(&mut request.mailbox, to, attributes, &self.charter.card)?;
+        let (access, reads) = (attributes.access, attributes.responder_resources);
+        let responder = (
+            access.unwrap_or(record.access),
+            reads.unwrap_or(record.responder_resources),
+        );
+        if access.is_some() || reads.is_some() {
+            attributes::encode_access(&mut request.mailbox, responder);
+        }
+        id.call(privileged, Verb::ModifyQp, &mut request)?;
+        (record.access, record.responder_resources) = responder;
+        record.set_state(to);
+        Ok(())
     }
 
     /// Takes a queue pair from reset to ready to send, giving each step the attributes that it
@@ -187,7 +215,7 @@ impl<M: Mapping> Group<M> {
         for to in [QpState::Init, QpState::ReadyToReceive, QpState::ReadyToSend] {
             let record = self.qps.get(qp.0)?;
             let transition = Transition::between(record.state(), to, record.service)?;
-            self.transit(privileged, qp, to, &transition, &all)?;
+            self.modify_qp(privileged, qp, to, &transition.allowed.select(&all))?;
         }
         Ok(())
     }
@@ -198,64 +226,13 @@ impl<M: Mapping> Group<M> {
         if record.state() == QpState::Reset {
             return Ok(QpStatus::reset());
         }
-        let meaningful = Set::for_service(record.service);
-        attributes::decode(&self.context(privileged, qp)?.mailbox.context, meaningful)
-    }
-
-    fn context(
-        &mut self,
-        privileged: &mut dyn Privileged,
-        qp: Qp,
-    ) -> Result<ContextRequest, Error> {
-        let mut request = ContextRequest {
-            number: self.qps.get(qp.0)?.number,
-            ..ContextRequest::default()
-        };
-        self.id().call(privileged, Verb::QueryQp, &mut request)?;
-        Ok(request)
-    }
-
-    fn transit(
-        &mut self,
-        privileged: &mut dyn Privileged,
-        qp: Qp,
-        to: QpState,
-        transition: &Transition,
-        attributes: &QpAttributes,
-    ) -> Result<(), Error> {
-        let present = Set::of(attributes).0;
-        if let Some(attribute) = Set(transition.required.0 & !present).first() {
-            return Err(Error::MissingAttribute(attribute));
-        }
-        let given = Set(present & transition.allowed.0);
-        for (attribute, valid) in attributes::validity(attributes, &self.charter.card) {
-            let valid = given.pick(attribute, valid) != Some(false);
-            ensure(valid, Error::InvalidAttribute(attribute))?;
-        }
-        let record = self.qps.get(qp.0)?;
-        let access = given.pick(Attribute::Access, attributes.access);
-        let reads = given.pick(
-            Attribute::ResponderResources,
-            attributes.responder_resources,
-        );
-        let responder = (
-            access.unwrap_or(record.access),
-            reads.unwrap_or(record.responder_resources),
-        );
         let mut request = ContextRequest {
             number: record.number,
-            opcode: transition.opcode.0.into(),
             ..ContextRequest::default()
         };
-        attributes::encode(&mut request.mailbox, to, attributes, given);
-        if access.is_some() || reads.is_some() {
-            attributes::encode_access(&mut request.mailbox, responder);
-        }
         self.charter
             .id
-            .call(privileged, Verb::ModifyQp, &mut request)?;
-        (record.access, record.responder_resources) = responder;
-        record.set_state(to);
-        Ok(())
+            .call(privileged, Verb::QueryQp, &mut request)?;
+        attributes::decode(&request.mailbox.context, Set::for_service(record.service))
     }
 }

@@ -99,13 +99,19 @@ impl Buffer {
         Ok((range.end - range.start) as u32)
     }
 
+    /// How the card names the byte at `offset`.
+    #[inline(always)]
+    pub(crate) fn address(&self, offset: usize) -> usize {
+        self.start.addr().get() + offset
+    }
+
     /// How the card names `range`, which was checked.
     #[inline(always)]
     pub(crate) fn segment(&self, range: &Range<usize>) -> DataSegment {
         DataSegment {
             length: U32::new((range.end - range.start) as u32),
             key: U32::from_bytes(self.key_bytes()),
-            address: U64::new((self.start.addr().get() + range.start) as u64),
+            address: U64::new(self.address(range.start) as u64),
         }
     }
 

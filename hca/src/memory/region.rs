@@ -39,8 +39,8 @@ pub struct Window {
 }
 
 impl<M: Mapping> Region<M> {
-    fn address(&self) -> u64 {
-        self.part.buffer.segment(&self.part.range).address.get()
+    fn address(&self) -> usize {
+        self.part.buffer.address(self.part.range.start)
     }
 
     /// Where in the buffer, and in memory, the `length` granted bytes at `offset` are.
@@ -85,7 +85,7 @@ impl<M: Mapping> verbs::Region for Region<M> {
     /// The address is the offset within a page, so peers learn nothing of this machine's layout.
     fn remote(&self) -> RemoteMemory {
         RemoteMemory {
-            address: self.address() % PAGE_SIZE as u64,
+            address: (self.address() % PAGE_SIZE) as u64,
             key: self.key,
         }
     }
@@ -233,7 +233,7 @@ impl<M: Mapping> Group<M> {
         mut request: RegionRequest,
     ) -> Result<RemoteKey, Error> {
         request.length = buffer.check(range, self.brand())?;
-        request.address = buffer.segment(range).address.get();
+        request.address = buffer.address(range.start);
         request.source = buffer.key().0;
         buffer.sync_for_card(0..usize::MAX, self.bus());
         self.id().call(privileged, verb, &mut request)?;

@@ -92,7 +92,7 @@ impl MlxControl {
     /// A header that ends its chain and has the card compute the VCRC.
     pub const fn encode(self) -> WqeHeader {
         WqeHeader {
-            link: [U32::ZERO; 2],
+            link: [U32::ZERO, U32::ZERO],
             flags: U32::new(
                 flag(self.management_lane, 17)
                     | flag(self.keep_source_lid, 16)
@@ -281,12 +281,12 @@ pub struct DatagramSegment {
     pub vector_key: U32,
     /// Its address under that key, a multiple of 32.
     pub vector_address: U64,
-    reserved_between: [U32; 4],
+    reserved_between: [u8; 16],
     /// The receiver's queue pair, in the low 24 bits.
     pub qpn: U32,
     /// The key that it expects; with the top bit set, the sender's own goes out instead.
     pub qkey: U32,
-    reserved_after: [U32; 2],
+    reserved_after: [u8; 8],
 }
 
 impl DatagramSegment {
@@ -296,10 +296,10 @@ impl DatagramSegment {
             reserved_before: U32::ZERO,
             vector_key: U32::new(key.0),
             vector_address: U64::new(address),
-            reserved_between: [U32::ZERO; 4],
+            reserved_between: [0; 16],
             qpn: U32::new(qpn.get()),
             qkey: U32::new(qkey.0),
-            reserved_after: [U32::ZERO; 2],
+            reserved_after: [0; 8],
         }
     }
 }
