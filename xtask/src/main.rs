@@ -1,5 +1,6 @@
 //! Runs the project's suites and tools. It holds no product logic.
 
+mod bench;
 mod big_endian;
 mod cross;
 mod interop;
@@ -40,6 +41,8 @@ enum Task {
     BigEndian,
     /// Installs and builds on the committed crates outside the checkout, as a user would
     Package,
+    /// Measures the driver, the upper layers and the model beside their peers
+    Bench(bench::Args),
     /// Checks formatting, clippy, each feature and the documentation
     Lint(lint::Args),
 }
@@ -77,6 +80,7 @@ fn run(task: Task) -> Result<ExitCode> {
         Task::Unikernel => unikernel::run(&sh)?,
         Task::BigEndian => big_endian::run(&sh)?,
         Task::Package => package::run(&sh)?,
+        Task::Bench(args) => bench::run(&sh, &args)?,
         Task::Lint(args) => lint::run(&sh, &args)?,
     }
     Ok(ExitCode::SUCCESS)
