@@ -88,7 +88,7 @@ impl Fabric {
         if !up {
             self.network
                 .sent
-                .retain(|flight| flight.to != end && flight.to != peer);
+                .retain(|flight| flight.to() != end && flight.to() != peer);
         }
         for end in [end, peer] {
             self.call(end.node, |node, cx| node.link_changed(cx, end.port, up));

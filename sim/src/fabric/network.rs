@@ -2,9 +2,9 @@
 
 use std::collections::VecDeque;
 
-use tavor_ib::Instant;
+use tavor_ib::{Instant, PortNumber};
 
-use super::{Endpoint, Packet};
+use super::{Endpoint, NodeId, Packet};
 
 /// How many packets may be queued before senders are asked to pause. Their buffers fit in a cache.
 pub(super) const BURST: usize = 32;
@@ -32,11 +32,37 @@ pub(super) enum LinkRequest {
 /// A packet on its way to a port.
 #[derive(Clone)]
 pub(super) struct InFlight {
-    pub to: Endpoint,
+    /// The node, the port above it, and [`Self::RESUMED`]. As one word they travel in a register;
+    /// as fields they are stored narrow and loaded wide, which stalls the processor at every hop.
+    label: u64,
+    pub packet: Packet,
+}
+
+impl InFlight {
+    const RESUMED: u64 = 1 << 40;
+
+    #[inline]
+    fn new(to: Endpoint, packet: Packet) -> Self {
+        let label = u64::from(to.port.0) << 32 | u64::from(to.node.0);
+        Self { label, packet }
+    }
+
+    #[inline]
+    pub(super) fn to(&self) -> Endpoint {
+        NodeId(self.label as u32).port(PortNumber((self.label >> 32) as u8))
+    }
+
     /// Whether a fault held it back or made it. No fault meets it again, so faults cannot feed
     /// themselves.
-    pub resumed: bool,
-    pub packet: Packet,
+    #[inline]
+    pub(super) fn is_resumed(&self) -> bool {
+        self.label & Self::RESUMED != 0
+    }
+
+    fn resumed(mut self) -> Self {
+        self.label |= Self::RESUMED;
+        self
+    }
 }
 
 /// All that a node can reach through its context.
@@ -98,31 +124,19 @@ impl Network {
         let to = self
             .reachable(from)
             .filter(|_| self.sent.len() < QUEUE_LIMIT);
-        to.map(|to| {
-            self.sent.push_back(InFlight {
-                to,
-                resumed: false,
-                packet,
-            })
-        })
-        .is_some()
+        to.map(|to| self.sent.push_back(InFlight::new(to, packet)))
+            .is_some()
     }
 
     /// Makes a packet that a fault held back or made the next to be delivered.
     pub(super) fn resume_next(&mut self, flight: InFlight) {
-        self.sent.push_front(InFlight {
-            resumed: true,
-            ..flight
-        });
+        self.sent.push_front(flight.resumed());
     }
 
     /// Queues a packet that a fault held back, unless its link is down by now.
     pub(super) fn resume_last(&mut self, flight: InFlight) {
-        if self.reachable(flight.to).is_some() {
-            self.sent.push_back(InFlight {
-                resumed: true,
-                ..flight
-            });
+        if self.reachable(flight.to()).is_some() {
+            self.sent.push_back(flight.resumed());
         }
     }
 
@@ -139,11 +153,7 @@ impl Network {
             return false;
         };
         self.crossings_left -= 1;
-        self.forwarded.push(InFlight {
-            to,
-            resumed: false,
-            packet,
-        });
+        self.forwarded.push(InFlight::new(to, packet));
         true
     }
 }

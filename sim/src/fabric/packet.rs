@@ -8,15 +8,15 @@ use tavor_ib::packet::{CRC_LEN, Headers, Lrh, MAX_PACKET_LEN, Malformed};
 use zerocopy::{FromBytes, IntoBytes};
 
 /// Where a built packet's payload begins in its buffer: past the longest headers, on a cache line.
-const PAYLOAD_AT: usize = 192;
+const PAYLOAD_AT: usize = 192 - 2 * size_of::<u32>();
 /// How many idle buffers a thread keeps.
 const POOL_LIMIT: usize = 1024;
 
 #[repr(C, align(64))]
 struct Buffer {
+    start: u32,
+    end: u32,
     bytes: [u8; PAYLOAD_AT + MAX_PACKET_LEN],
-    start: u16,
-    end: u16,
 }
 
 thread_local! {
@@ -81,7 +81,7 @@ impl Packet {
         }
         let pooled = POOL.try_with(|pool| pool.borrow_mut().pop());
         let mut buffer = pooled.ok().flatten().unwrap_or_else(allocate);
-        (buffer.start, buffer.end) = (start as u16, (start + len) as u16);
+        (buffer.start, buffer.end) = (start as u32, (start + len) as u32);
         Self(ManuallyDrop::new(buffer))
     }
 
@@ -105,7 +105,7 @@ impl Packet {
     /// The local route header, which is all that a switch reads.
     #[inline]
     pub fn lrh(&self) -> Lrh {
-        let bytes = &self.0.bytes[self.0.start.into()..];
+        let bytes = &self.0.bytes[self.0.start as usize..];
         Lrh::read_from_prefix(bytes)
             .expect("every packet holds an LRH")
             .0
@@ -120,26 +120,26 @@ impl Packet {
     /// The length on the wire.
     #[inline]
     pub fn wire_len(&self) -> usize {
-        (self.0.end - self.0.start).into()
+        (self.0.end - self.0.start) as usize
     }
 
     /// The whole packet.
     #[inline]
     pub fn bytes(&self) -> &[u8] {
-        &self.0.bytes[self.0.start.into()..self.0.end.into()]
+        &self.0.bytes[self.0.start as usize..self.0.end as usize]
     }
 
     /// The whole packet, to change in place.
     #[inline]
     pub fn bytes_mut(&mut self) -> &mut [u8] {
         let buffer = &mut **self.0;
-        &mut buffer.bytes[buffer.start.into()..buffer.end.into()]
+        &mut buffer.bytes[buffer.start as usize..buffer.end as usize]
     }
 }
 
 impl Clone for Packet {
     fn clone(&self) -> Self {
-        let mut copy = Self::spanning(self.0.start.into(), self.wire_len());
+        let mut copy = Self::spanning(self.0.start as usize, self.wire_len());
         copy.bytes_mut().copy_from_slice(self.bytes());
         copy
     }

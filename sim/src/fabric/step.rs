@@ -179,7 +179,7 @@ impl Fabric {
     #[inline]
     fn carry(&mut self, flight: InFlight) {
         self.network.begin_trip();
-        let watched = self.watch.is_some() && !flight.resumed;
+        let watched = self.watch.is_some() && !flight.is_resumed();
         let (mut next, mut leaving) = (Some(flight), true);
         while let Some(flight) = next {
             let flight = if watched {
@@ -187,7 +187,8 @@ impl Fabric {
             } else {
                 Some(flight)
             };
-            if let Some(InFlight { to, packet, .. }) = flight {
+            if let Some(flight) = flight {
+                let (to, packet) = (flight.to(), flight.packet);
                 let cx = Context {
                     network: &mut self.network,
                     node: to.node,

@@ -52,7 +52,7 @@ impl Fabric {
     /// packet if it goes on now.
     #[inline(never)]
     pub(super) fn inspect(&mut self, mut flight: InFlight, leaving: bool) -> Option<InFlight> {
-        let (time, to) = (self.network.now, flight.to);
+        let (time, to) = (self.network.now, flight.to());
         let from = self.network.reachable(to)?;
         let watch = self.watch.as_mut()?;
         let random = &mut self.network.random;

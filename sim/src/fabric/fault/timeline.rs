@@ -42,7 +42,7 @@ impl Timeline {
     }
 
     pub(in crate::fabric) fn hold_until_overtaken(&mut self, now: Instant, flight: InFlight) {
-        let to = flight.to;
+        let to = flight.to();
         if let Some(key) = self.hold(now + OVERTAKING_WAIT, flight) {
             self.yielding.insert(to, key);
         }

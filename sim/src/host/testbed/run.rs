@@ -11,12 +11,13 @@ use crate::host::HostError;
 const FIRST_NAP: Duration = Duration::from_nanos(100);
 /// On the wall clock, what a caller waits for may be outside the fabric.
 const LONGEST_SLEEP: Duration = Duration::from_millis(5);
+const LONGEST_STEP: Duration = Duration::from_secs(1);
 
 impl Testbed {
     /// Steps the fabric, then polls the hosts that have reason to be polled. If nothing happened,
     /// some time passes. Returns the time.
     pub fn step(&mut self) -> Instant {
-        self.turn(self.now() + Duration::from_secs(1))
+        self.turn(None)
     }
 
     /// Runs until `attempt`, which is called before each step, gives a value. Fails once `limit` has
@@ -38,7 +39,7 @@ impl Testbed {
                 self.check()?;
                 return Err(HostError::TimedOut(limit));
             }
-            now = self.turn(end);
+            now = self.turn(Some(end));
         }
     }
 
@@ -57,7 +58,7 @@ impl Testbed {
         let mut now = self.now();
         let end = now + span;
         while now < end {
-            now = self.turn(end);
+            now = self.turn(Some(end));
         }
     }
 
@@ -88,7 +89,7 @@ impl Testbed {
     }
 
     /// The fabric goes first and the hosts second, so that the caller then sees what just arrived.
-    fn turn(&mut self, end: Instant) -> Instant {
+    fn turn(&mut self, end: Option<Instant>) -> Instant {
         let mut fabric = self.fabric.lock();
         let busy = fabric.step() | notice_activity(&mut self.hosts, &fabric);
         let now = fabric.now();
@@ -99,6 +100,7 @@ impl Testbed {
             self.nap = Duration::ZERO;
             return now;
         }
+        let end = end.unwrap_or(now + LONGEST_STEP);
         // Even a host that always asks to be polled at once cannot stop the clock.
         let wake = next.map_or(end, |next| next.min(end)).max(now + FIRST_NAP);
         self.idle(wake)
