@@ -236,10 +236,7 @@ impl<P: Platform> Firmware<P> {
         let memory = allocate(&mut self.platform, bytes, usage).ok_or(Error::OutOfMemory)?;
         if usage != Usage::Records {
             // SAFETY: the memory is new, and of this size.
-            unsafe {
-                memory.write_bytes(0, whole_pages(bytes));
-                self.bus().sync_for_card(memory, whole_pages(bytes));
-            }
+            unsafe { self.bus().sync_for_card(memory, whole_pages(bytes)) };
         }
         Ok(memory)
     }
@@ -398,13 +395,17 @@ impl<P: Platform> Firmware<P> {
     }
 }
 
-/// Allocates at least one byte, with arbitrary contents.
+/// Allocates at least one byte. Only records have arbitrary contents.
 pub(super) fn allocate(
     platform: &mut impl Platform,
     bytes: usize,
     usage: Usage,
 ) -> Option<NonNull<u8>> {
-    platform.allocate(layout(bytes, usage)?, usage)
+    let layout = layout(bytes, usage)?;
+    match usage {
+        Usage::Records => platform.allocate(layout, usage),
+        Usage::Streaming | Usage::Interleaved => platform.allocate_zeroed(layout, usage),
+    }
 }
 
 fn layout(bytes: usize, usage: Usage) -> Option<Layout> {

@@ -65,11 +65,20 @@ pub unsafe trait Platform: DelayNs {
     /// and write every page; the pages need not be neighbours on the bus.
     fn allocate(&mut self, layout: Layout, usage: Usage) -> Option<NonNull<u8>>;
 
+    /// As [`allocate`](Self::allocate), but the CPU reads zeros there. Replace this only where zeros
+    /// come cheaper than by writing them, as they do with pages that are mapped on demand.
+    fn allocate_zeroed(&mut self, layout: Layout, usage: Usage) -> Option<NonNull<u8>> {
+        let memory = self.allocate(layout, usage)?;
+        // SAFETY: the memory is new, and of this size.
+        unsafe { memory.write_bytes(0, layout.size()) };
+        Some(memory)
+    }
+
     /// Takes memory back.
     ///
     /// # Safety
     ///
-    /// `memory` came from [`allocate`](Self::allocate) with this `layout` and `usage`, and neither
+    /// `memory` was allocated with this `layout` and `usage`, and neither
     /// CPU nor card will touch it again.
     unsafe fn free(&mut self, memory: NonNull<u8>, layout: Layout, usage: Usage);
 

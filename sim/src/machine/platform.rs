@@ -65,6 +65,16 @@ unsafe impl Platform for MachinePlatform {
             .allocate(layout, usage, &parts.wires.pages, parts.quirks)
     }
 
+    /// Pages that stay unwritten cost nothing, which is what lets a process hold many idle hosts.
+    fn allocate_zeroed(&mut self, layout: Layout, usage: Usage) -> Option<NonNull<u8>> {
+        let memory = self.allocate(layout, usage)?;
+        if self.machine().0.quirks.dirty_memory {
+            // SAFETY: the memory is new, and of this size.
+            unsafe { memory.write_bytes(0, layout.size()) };
+        }
+        Some(memory)
+    }
+
     unsafe fn free(&mut self, memory: NonNull<u8>, layout: Layout, usage: Usage) {
         let machine = self.machine();
         let _no_dma = machine.fabric().lock();
