@@ -111,9 +111,8 @@ impl<M: Mapping> Group<M> {
     }
 }
 
-/// Completes what the front entry of `cq`, whose last word is given, names. This is out of line so
-/// that polling an empty queue saves no registers.
-#[inline(never)]
+/// Completes what the front entry of `cq`, whose last word is given, names.
+#[inline]
 fn take_front(
     cq: &mut CqRecord,
     qps: &mut Table<QpRecord>,
