@@ -13,6 +13,9 @@ const FIRST_WAIT: Duration = Duration::from_millis(10);
 /// An adapter whose driver has not started has a link but no voice, and nothing announces the
 /// driver. So a request is never given up, and this is how soon a late host is noticed.
 const LONGEST_WAIT: Duration = Duration::from_millis(640);
+/// With many silent adapters the longest wait is this much for each. A testbed boots its hosts one
+/// after another, and would otherwise carry repeats in proportion to the square of their number.
+const WAIT_FOR_EACH: Duration = Duration::from_millis(10);
 
 /// Whom a job's request is for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -138,9 +141,10 @@ impl Exchanges {
     pub(super) fn next_due(&mut self, now: Instant, subnet: &Subnet) -> Option<Smp> {
         self.due().filter(|&due| due <= now)?;
         let (_, job) = self.timers.pop_first()?;
+        let longest = LONGEST_WAIT.max(WAIT_FOR_EACH * self.open.len() as u32);
         let exchange = self.open.get_mut(&job)?;
         exchange.due = now + exchange.wait;
-        exchange.wait = (exchange.wait * 2).min(LONGEST_WAIT);
+        exchange.wait = (exchange.wait * 2).min(longest);
         self.timers.insert((exchange.due, job));
 
         let mut path = subnet
