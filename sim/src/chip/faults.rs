@@ -119,10 +119,12 @@ impl Chip {
         self.engine.fail_cq(cq, QueueStatus::OVERRUN)
     }
 
-    /// Makes an event queue report that it overflowed.
+    /// Makes an event queue report that it overflowed, if there is one of that number.
     pub fn overflow_eq(&mut self, eq: EqNumber) {
-        self.engine
-            .post_event(eq, Eqe::Other(EventType::EQ_OVERFLOW));
+        if self.engine.events.queues.get(eq.0.into()).is_some() {
+            self.engine
+                .post_event(eq, Eqe::Other(EventType::EQ_OVERFLOW));
+        }
     }
 
     /// What is planned for the command being issued.
