@@ -11,7 +11,7 @@ use tavor_sim::host::{Device, Host, Testbed};
 use tavor_ulp::sdp::ZeroCopy;
 use tavor_ulp::subcontext::{Layout, Mode, Packet, Reader, Ring, Writer};
 
-use crate::pipe::{Pipe, Sdp, Traffic};
+use crate::pipe::{Pipe, Sdp, streamer};
 use crate::verbs::Connections;
 use crate::{gigabits, two_hosts};
 
@@ -26,10 +26,10 @@ pub fn rows() -> Result<Vec<Row>> {
     rows.push(beside_plain("SDP with lent 256 KiB buffers", lender()?)?);
 
     let file = tempfile::NamedTempFile::new()?;
-    let captured = streamer(|fabric| Ok(fabric.capture(file.path())?))?;
+    let captured = stream_on(|fabric| Ok(fabric.capture(file.path())?))?;
     rows.push(beside_plain("SDP while capturing", captured)?);
     for (name, rate) in [("SDP at 1% loss", 0.01), ("SDP at 10% loss", 0.1)] {
-        let lossy = streamer(|fabric| {
+        let lossy = stream_on(|fabric| {
             fabric.inject(Fault::drop().rate(rate));
             Ok(())
         })?;
@@ -57,7 +57,7 @@ fn set_up() -> Result<Vec<Row>> {
             let (bed, [_, _]) = Testbed::with_hosts(Fabric::builder().build()?)?;
             Ok(bed.finish()?)
         })?,
-        each("register 1 GiB, and release it", 1, || {
+        each("make a pool of 1 GiB, and free it", 1, || {
             let device = &mut connections.bed[host].device;
             let pool = device.create_pool(1 << 30, 1)?;
             Ok(device.destroy_pool(pool).map_err(|it| it.error)?)
@@ -102,16 +102,16 @@ fn subcontext_ring() -> Result<Row> {
 }
 
 /// A round of the stream, on a fabric that `prepare` has changed.
-fn streamer<F: FnOnce(&mut Fabric) -> Result<()>>(
+fn stream_on<F: FnOnce(&mut Fabric) -> Result<()>>(
     prepare: F,
 ) -> Result<impl FnMut() -> Result<()>> {
-    let (mut sdp, mut traffic) = (Sdp::new(|_| ())?, Traffic::new(WRITE));
+    let sdp = Sdp::new(|_| ())?;
     prepare(&mut sdp.bed.fabric())?;
-    Ok(move || traffic.stream(&mut sdp, TOTAL))
+    Ok(streamer(sdp, WRITE, TOTAL))
 }
 
 fn beside_plain(name: &str, mut round: impl FnMut() -> Result<()>) -> Result<Row> {
-    let seconds = best_of(ROUNDS, [&mut round, &mut streamer(|_| Ok(()))?])?;
+    let seconds = best_of(ROUNDS, [&mut round, &mut stream_on(|_| Ok(()))?])?;
     let rates = seconds.map(|seconds| gigabits(TOTAL, seconds));
     Ok(Row::rate(name, "Gb/s", rates))
 }

@@ -37,7 +37,7 @@ impl Traffic {
     }
 
     /// Sends `total` bytes one way, a message at a time, and checks the last byte of every read.
-    pub fn stream(&mut self, pipe: &mut impl Pipe, total: usize) -> Result<()> {
+    fn stream(&mut self, pipe: &mut impl Pipe, total: usize) -> Result<()> {
         let Self { message, room } = self;
         let (mut sent, mut received, mut unsent) = (0, 0, &message[..]);
         while received < total {
@@ -77,6 +77,12 @@ impl Traffic {
         }
         Ok(())
     }
+}
+
+/// A round that sends `total` bytes through `pipe`, in writes of `size`.
+pub fn streamer(mut pipe: impl Pipe, size: usize, total: usize) -> impl FnMut() -> Result<()> {
+    let mut traffic = Traffic::new(size);
+    move || traffic.stream(&mut pipe, total)
 }
 
 /// SDP between two hosts on the model.

@@ -1,4 +1,6 @@
-//! Costs in a large case, with those in a small one as the peer.
+//! Costs in a large case, with those in a small one as the peer: 10 QPs, 1 socket, 100 hosts.
+
+use std::cell::RefCell;
 
 use anyhow::{Context, Result, ensure};
 use tavor_bench::{Row, best_of, cpu_seconds};
@@ -10,7 +12,6 @@ use tavor_ulp::sdp::{self, SocketId};
 use crate::verbs::{Connections, WINDOW};
 use crate::{PATIENCE, ROUNDS, two_hosts};
 
-/// The messages in a round, which uses every connection in rotation.
 const MESSAGES: usize = 10_000;
 const WITHIN_TWICE: f64 = 0.5;
 const MOST_MEBIBYTES: f64 = 2048.0;
@@ -19,41 +20,53 @@ pub fn rows() -> Result<Vec<Row>> {
     // Hosts come first, while the process has no freed memory for them to reuse.
     let (many, resident) = bring_up(1000)?;
     let few = bring_up(100)?.0.min(bring_up(100)?.0);
-    let memory = [resident, MOST_MEBIBYTES];
-    Ok(vec![
-        per_message("a message, 10,000 QPs against 10", qps)?,
-        per_message("a message, 1,000 sockets against 1", sockets)?,
-        Row::cost("bring-up per host, 1,000 against 100", "ms", [many, few]).target(WITHIN_TWICE),
-        Row::cost("1,000 idle hosts, against their limit", "MiB", memory).target(1.0),
-    ])
+    let [few_busy, all_busy, ten] = each_message(qps, [10, 10_000])?;
+    let [one_busy, every_busy, one] = each_message(sockets, [1, 1000])?;
+    let rows = [
+        ("message, 10 of 10,000 QPs busy", "ns", [few_busy, ten]),
+        ("message, all 10,000 QPs busy", "ns", [all_busy, ten]),
+        ("message, 1 of 1,000 sockets busy", "ns", [one_busy, one]),
+        ("message, all 1,000 sockets busy", "ns", [every_busy, one]),
+        ("bring-up of each of 1,000 hosts", "ms", [many, few]),
+    ];
+    let rows = rows.map(|(name, unit, costs)| Row::cost(name, unit, costs).target(WITHIN_TWICE));
+    let memory = Row::cost("1,000 idle hosts", "MiB", [resident, MOST_MEBIBYTES]);
+    Ok(rows.into_iter().chain([memory.target(1.0)]).collect())
 }
 
-fn per_message(name: &str, measure: fn() -> Result<[f64; 2]>) -> Result<Row> {
-    let each = measure()?.map(|seconds| seconds * 1e9 / MESSAGES as f64);
-    Ok(Row::cost(name, "ns", each).target(WITHIN_TWICE))
+/// Sends [`MESSAGES`] over that many of its connections, in rotation.
+type Round = Box<dyn FnMut(usize) -> Result<()>>;
+
+/// Nanoseconds for a message: among many connections of which few are busy, among many that all
+/// are, and among few.
+fn each_message(make: fn(u16) -> Result<Round>, [few, many]: [u16; 2]) -> Result<[f64; 3]> {
+    let (large, mut small) = (RefCell::new(make(many)?), make(few)?);
+    let large = |busy: u16| large.borrow_mut()(busy.into());
+    let mut small = || small(few.into());
+    let seconds = best_of(
+        ROUNDS,
+        [&mut || large(few), &mut || large(many), &mut small],
+    )?;
+    Ok(seconds.map(|seconds| seconds * 1e9 / MESSAGES as f64))
 }
 
-fn qps() -> Result<[f64; 2]> {
-    let round = |count| -> Result<_> {
-        let mut connections = Connections::new(count)?;
-        (0..count).try_for_each(|_| connections.add())?;
-        Ok(move || (0..MESSAGES / WINDOW).try_for_each(|_| connections.exchange()))
-    };
-    best_of(ROUNDS, [&mut round(10_000)?, &mut round(10)?])
+fn qps(count: u16) -> Result<Round> {
+    let mut connections = Connections::new(count)?;
+    (0..count).try_for_each(|_| connections.add())?;
+    Ok(Box::new(move |busy| {
+        (0..MESSAGES / WINDOW).try_for_each(|_| connections.exchange(busy))
+    }))
 }
 
-fn sockets() -> Result<[f64; 2]> {
-    let round = |count| -> Result<_> {
-        let room = |config: &mut HostConfig| *config = config.clone().with_sockets(count);
-        let (mut bed, hosts @ [client, server]) = two_hosts(Host::boot, room)?;
-        let connect = |_| Ok(bed.connect_sdp(client, server, 7)?[0]);
-        let sockets = (0..count).map(connect).collect::<Result<Vec<_>>>()?;
-        Ok(move || {
-            let mut turns = sockets.iter().cycle().take(MESSAGES);
-            turns.try_for_each(|&socket| deliver(&mut bed, hosts, socket))
-        })
-    };
-    best_of(ROUNDS, [&mut round(1000)?, &mut round(1)?])
+fn sockets(count: u16) -> Result<Round> {
+    let room = |config: &mut HostConfig| *config = config.clone().with_sockets(count);
+    let (mut bed, hosts @ [client, server]) = two_hosts(Host::boot, room)?;
+    let connect = |_| Ok(bed.connect_sdp(client, server, 7)?[0]);
+    let sockets = (0..count).map(connect).collect::<Result<Vec<_>>>()?;
+    Ok(Box::new(move |busy| {
+        let mut turns = sockets[..busy].iter().cycle().take(MESSAGES);
+        turns.try_for_each(|&socket| deliver(&mut bed, hosts, socket))
+    }))
 }
 
 /// Writes a message, which the server has to find among its sockets.

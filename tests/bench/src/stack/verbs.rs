@@ -74,12 +74,13 @@ impl Connections {
         Ok(())
     }
 
-    /// Sends a message on each of the next [`WINDOW`] connections, and takes all the completions.
-    pub fn exchange(&mut self) -> Result<()> {
+    /// Sends a message on each of the next [`WINDOW`] connections among the first `busy`, and takes
+    /// all the completions.
+    pub fn exchange(&mut self, busy: usize) -> Result<()> {
         let Self { bed, ends, next } = self;
         let [from, to] = ends;
         for _ in 0..WINDOW {
-            *next = (*next + 1) % from.qps.len();
+            *next = (*next + 1) % busy;
             let buffers = to.pool.take().zip(from.pool.take());
             let (empty, full) = buffers.context("a buffer was lost")?;
             (bed[to.host].device.group.receives(to.qps[*next])?).post(empty, Tag(0))?;
