@@ -9,7 +9,7 @@ use tavor_ib::packet::Grh;
 use tavor_ib::verbs::{
     AddressVector, Completion, GlobalRoute, MadAddress, Operation, Pool as _, Source, Status,
 };
-use tavor_ib::{Lid, PKeyIndex, Qpn};
+use tavor_ib::{Gid, Lid, PKeyIndex, Qpn};
 use zerocopy::{FromBytes, IntoBytes};
 
 use super::management::{Management, Special};
@@ -162,7 +162,9 @@ fn sender(
         .ok()
         .filter(|_| source.global);
     let global = grh.map(|grh| {
-        let is_addressed = |&index: &u8| card.gid(port, index) == Ok(grh.destination());
+        let mut gid = Gid::ZERO;
+        let is_addressed =
+            |&index: &u8| card.read_gid(port, index, &mut gid).is_ok() && gid == grh.destination();
         GlobalRoute {
             gid: grh.source(),
             source_index: (0..32).find(is_addressed).unwrap_or(0),

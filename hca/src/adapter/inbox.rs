@@ -28,9 +28,13 @@ impl Inbox {
 
     pub(super) fn new(carver: &mut Carver, capacity: usize) -> Self {
         Self {
-            letters: carver.take(capacity, |_| Letter {
-                from: None,
-                mad: [0; _],
+            letters: carver.take(capacity, |_| {
+                const {
+                    Letter {
+                        from: None,
+                        mad: [0; _],
+                    }
+                }
             }),
             oldest: 0,
             next: 0,

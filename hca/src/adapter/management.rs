@@ -4,7 +4,7 @@ use tavor_ib::packet::{Bth, Deth, Grh, Headers, Lrh, Opcode as PacketOpcode};
 use tavor_ib::verbs::{
     MadAddress, Notify, Part, Pool as _, QpAttributes, QpCapacity, QpConfig, QpState, Service, Tag,
 };
-use tavor_ib::{CqNumber, Lid, PKeyIndex, PortNumber, Psn, QKey, Qpn, VirtualLane, mad};
+use tavor_ib::{CqNumber, Gid, Lid, PKeyIndex, PortNumber, Psn, QKey, Qpn, VirtualLane, mad};
 use zerocopy::IntoBytes;
 
 use super::inbox::Inbox;
@@ -281,7 +281,9 @@ impl<M: Mapping> Management<M> {
             },
         ));
         if let Some(global) = &route.global {
-            headers.grh = Some(Grh::new(card.gid(route.port, global.source_index)?, global));
+            let mut gid = Gid::ZERO;
+            card.read_gid(route.port, global.source_index, &mut gid)?;
+            headers.grh = Some(Grh::new(gid, global));
         }
         let control = MlxControl {
             management_lane: from.is_subnet(),

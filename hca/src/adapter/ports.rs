@@ -145,35 +145,45 @@ impl<P: Platform> Card<P> {
         Ok(reply.read::<NodeInfo>().node_guid.get())
     }
 
+    /// The caller lends room for the `reply`, so that only one is on the stack.
     #[inline(always)]
-    fn port_info(&mut self, port: PortNumber) -> Result<PortInfo, Error> {
-        let reply = &mut Smp::default();
+    fn port_info(&mut self, port: PortNumber, reply: &mut Smp) -> Result<PortInfo, Error> {
         self.query(port, PortInfo::ID, port.0.into(), reply)?;
         Ok(reply.read())
     }
 
-    fn guid(&mut self, port: PortNumber, index: u8) -> Result<Guid, Error> {
-        let (index, reply) = (usize::from(index), &mut Smp::default());
+    #[inline(always)]
+    fn guid(&mut self, port: PortNumber, index: usize, reply: &mut Smp) -> Result<Guid, Error> {
         self.query(port, GuidInfo::ID, (index / GuidInfo::BLOCK) as u32, reply)?;
         Ok(reply.read::<GuidInfo>().guids[index % GuidInfo::BLOCK].get())
     }
 
-    pub(super) fn gid(&mut self, port: PortNumber, index: u8) -> Result<Gid, Error> {
+    /// Sets `gid` to a slot of a port's table.
+    pub(super) fn read_gid(
+        &mut self,
+        port: PortNumber,
+        index: u8,
+        gid: &mut Gid,
+    ) -> Result<(), Error> {
         ensure(index < self.plan.card.gids, Error::InvalidArgument)?;
-        let prefix = self.port_info(port)?.prefix.get();
-        Ok(Gid::new(prefix, self.guid(port, index)?))
+        let reply = &mut Smp::default();
+        let prefix = self.port_info(port, reply)?.prefix.get();
+        *gid = Gid::new(prefix, self.guid(port, index.into(), reply)?);
+        Ok(())
     }
 }
 
 impl<P: Platform> Hca<P> {
     /// The state of a port, as the firmware has it now (`ibv_query_port`).
     pub fn query_port(&mut self, port: PortNumber) -> Result<PortAttributes, Error> {
-        let info = self.card.port_info(port)?;
+        let reply = &mut Smp::default();
+        let guid = self.card.guid(port, 0, reply)?;
+        let info = self.card.port_info(port, reply)?;
         Ok(PortAttributes {
             state: info.state(),
             lid: info.lid.get(),
             lmc: info.status.lmc(),
-            gid: Gid::new(info.prefix.get(), self.card.guid(port, 0)?),
+            gid: Gid::new(info.prefix.get(), guid),
             manager_lid: info.manager_lid.get(),
             manager_service_level: info.control.manager_service_level(),
             subnet_timeout: info.timing.subnet_timeout(),
@@ -186,7 +196,8 @@ impl<P: Platform> Hca<P> {
 
     /// A slot of a port's GID table (`ibv_query_gid`).
     pub fn query_gid(&mut self, port: PortNumber, index: u8) -> Result<Gid, Error> {
-        self.card.gid(port, index)
+        let mut gid = Gid::ZERO;
+        self.card.read_gid(port, index, &mut gid).map(|()| gid)
     }
 
     /// A slot of a port's partition table (`ibv_query_pkey`). This needs no command.
@@ -209,7 +220,8 @@ impl<P: Platform> Hca<P> {
         clear: Capabilities,
     ) -> Result<(), Error> {
         let mut mailbox = SetPort::default();
-        let now = self.card.port_info(port)?.capabilities.get();
+        let info = self.card.port_info(port, &mut Smp::default())?;
+        let now = info.capabilities.get();
         mailbox.capabilities = now.difference(clear).union(set).bits().into();
         let command = Command::new(Opcode::SET_IB, port.0.into());
         self.card.firmware.give(command, mailbox.as_bytes())

@@ -7,7 +7,7 @@ use tavor_ib::verbs::{
 };
 
 use super::{Device, portable};
-use crate::group::Transfer;
+use crate::group::Request;
 use crate::platform::Platform;
 use crate::{Address, Buffer, Cq, Post, Qp, Srq};
 
@@ -17,11 +17,11 @@ impl<P: Platform> Device<P> {
     fn post_part(
         &mut self,
         qp: Qp,
-        transfer: &Transfer<'_>,
+        request: &Request<'_>,
         part: Part<Buffer>,
         post: &Post,
     ) -> Result<(), Refused<Buffer>> {
-        let posted = self.group.post_one(qp, transfer, part, post);
+        let posted = self.group.post_one(qp, request, part, post);
         posted.map_err(|refused| portable(refused.error.returning(refused.returned.buffer)))
     }
 
@@ -29,18 +29,18 @@ impl<P: Platform> Device<P> {
     fn post_inline(
         &mut self,
         qp: Qp,
-        transfer: &Transfer<'_>,
+        request: &Request<'_>,
         bytes: &[u8],
         post: &Post,
     ) -> Result<(), Error> {
-        let posted = self.group.post_one(qp, transfer, bytes, post);
+        let posted = self.group.post_one(qp, request, bytes, post);
         posted.map_err(|refused| refused.error.into())
     }
 }
 
 #[inline(always)]
-fn message(to: Option<Destination<'_, Address>>) -> Transfer<'_> {
-    to.map_or(Transfer::Send, Transfer::Datagram)
+fn message(to: Option<Destination<'_, Address>>) -> Request<'_> {
+    to.map_or(Request::Send, Request::Datagram)
 }
 
 #[inline(always)]
@@ -138,7 +138,7 @@ impl<P: Platform> Queues for Device<P> {
         to: RemoteMemory,
         tag: Tag,
     ) -> Result<(), Refused<Option<Buffer>>> {
-        let (write, post) = (&Transfer::Write(to), &tag.into());
+        let (write, post) = (&Request::Write(to), &tag.into());
         match data {
             Some(part) => self
                 .post_part(qp, write, part, post)
@@ -160,7 +160,7 @@ impl<P: Platform> Queues for Device<P> {
         from: RemoteMemory,
         tag: Tag,
     ) -> Result<(), Refused<Buffer>> {
-        self.post_part(qp, &Transfer::Read(from), into, &tag.into())
+        self.post_part(qp, &Request::Read(from), into, &tag.into())
     }
 
     #[inline]

@@ -2,6 +2,7 @@
 
 mod address;
 mod attributes;
+mod chain;
 mod cq;
 mod payload;
 mod poll;
@@ -17,12 +18,13 @@ mod transition;
 
 pub use address::Address;
 pub use attributes::QpStatus;
+pub(crate) use chain::Request;
 pub use cq::Cq;
 pub use payload::{Payload, Scatter};
 pub use qp::Qp;
 pub use receive::Receives;
 pub use resize::Resize;
-pub(crate) use send::Transfer;
+
 pub use send::{Datagrams, Post, Sends};
 pub use srq::Srq;
 use tavor_ib::verbs::Limits;

@@ -143,9 +143,16 @@ impl Place for &mut VecView<Part<Buffer>> {
                 offset += SEGMENT;
             }
         }
-        let extras = ring.extras(slot).iter().take(self.len().saturating_sub(1));
-        for place in extras.chain([&slot.buffer]) {
-            place.set(self.pop().map(|part| part.buffer));
+        let mut extras = ring.extras(slot).iter();
+        while let Some(part) = self.pop() {
+            let place = if self.is_empty() {
+                Some(&slot.buffer)
+            } else {
+                extras.next()
+            };
+            if let Some(place) = place {
+                place.set(Some(part.buffer));
+            }
         }
     }
 }

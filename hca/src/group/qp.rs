@@ -3,9 +3,9 @@
 use tavor_ib::verbs::{QpCapacity, QpConfig, QpState, RemoteAccess, Service, Tag};
 use tavor_ib::{Gid, QKey, Qpn};
 
+use super::chain::{DATAGRAM, HEADER, REMOTE};
 use super::payload::SEGMENT;
 use super::ring::{Ring, Shape};
-use super::send::{DATAGRAM, HEADER, REMOTE};
 use super::srq::SrqRecord;
 use super::table::{Handle, Record, Table};
 use super::{Cq, Group, Srq, receive};
@@ -158,7 +158,8 @@ impl QpRecord {
 
 impl Table<QpRecord> {
     /// The record of `qp`, if it may take such a batch.
-    #[inline]
+    #[cfg_attr(target_pointer_width = "64", inline)]
+    #[cfg_attr(not(target_pointer_width = "64"), inline(never))]
     pub(super) fn enter(&mut self, qp: Qp, gate: Gate) -> Result<&mut QpRecord, Error> {
         let stamp = qp.0.stamp.get();
         let record = self.records.get_mut(qp.0.index as usize);
@@ -305,8 +306,13 @@ impl<M: Mapping> Group<M> {
         let id = self.id();
         let record = self.qps.get(qp.0)?;
         let [send_cq, receive_cq] = record.cqs.ok_or(Error::InvalidHandle)?;
-        let cqs = [Some(receive_cq), (send_cq != receive_cq).then_some(send_cq)];
-        for cq in cqs.iter().flatten() {
+        let both = [receive_cq, send_cq];
+        let cqs = if send_cq == receive_cq {
+            &both[..1]
+        } else {
+            &both
+        };
+        for cq in cqs {
             ensure(self.cqs.get(cq.0)?.next.is_none(), Error::InUse)?;
         }
         let mut request = QpRequest {
@@ -316,7 +322,7 @@ impl<M: Mapping> Group<M> {
         id.call(privileged, verb, &mut request)?;
         record.set_state(QpState::Reset);
         (record.access, record.responder_resources) = (RemoteAccess::NONE, 0);
-        for cq in cqs.iter().flatten() {
+        for cq in cqs {
             let shared = record.srq.and_then(|srq| self.srqs.get(srq.0).ok());
             let (qpn, shared) = (record.qpn, shared.map(|srq| &mut srq.ring));
             let cq = self.cqs.get(cq.0)?;

@@ -5,10 +5,10 @@ use core::fmt;
 use heapless::VecView;
 use tavor_ib::verbs::{Part, Tag};
 
+use super::chain::HEADER;
 use super::payload::{Place, SEGMENT};
 use super::qp::Gate;
 use super::ring::{Ring, receive_link};
-use super::send::HEADER;
 use super::slot::{Kind, Note, SlotRef, State, Wqe};
 use super::{Brand, DoorbellPage, Group, Qp, Srq};
 use crate::Buffer;

@@ -7,7 +7,6 @@ use core::ptr::NonNull;
 use tavor_ib::verbs::{Operation, Tag};
 use zerocopy::big_endian::U32;
 
-use super::Address;
 use crate::Buffer;
 use crate::hw::queue::WqeAddress;
 use crate::platform::Mapping;
@@ -179,18 +178,19 @@ impl Wqe {
         unsafe { self.0.add(offset).cast().write(Aligned(value)) };
     }
 
-    /// The same, for the vector of `address`. [`Self::put`] would link `memmove` into the image.
+    /// The same, from a value in memory, for which [`Self::put`] would link in `memmove`.
     ///
     /// # Safety
     ///
     /// As for [`Self::put`].
     #[inline(always)]
-    pub(super) unsafe fn put_address(self, offset: usize, address: &Address) {
-        let words = size_of_val(&address.vector) / 4;
-        // SAFETY: an address is aligned to 4 and starts with its vector; the caller vouches for the rest.
+    pub(super) unsafe fn copy<T: Copy>(self, offset: usize, value: &T) {
+        // SAFETY: nothing refers to a WQE, and the caller vouches for the rest.
         unsafe {
-            let to = self.0.add(offset).cast::<u32>();
-            to.copy_from_nonoverlapping(NonNull::from(address).cast(), words);
+            self.0
+                .add(offset)
+                .cast::<T>()
+                .copy_from_nonoverlapping(value.into(), 1);
         }
     }
 

@@ -3,9 +3,9 @@
 use tavor_ib::SrqNumber;
 use tavor_ib::verbs::{SrqConfig, Tag};
 
+use super::chain::HEADER;
 use super::payload::SEGMENT;
 use super::ring::{Ring, Shape};
-use super::send::HEADER;
 use super::table::{Handle, Record};
 use super::{Group, receive};
 use crate::Buffer;
