@@ -12,7 +12,7 @@ use crate::node::{awkward, lone_machine};
 
 /// A pool over a little more than `pages`, which starts in the middle of one.
 fn pool(pages: usize) -> DmaPool {
-    let memory = Vec::leak(vec![MaybeUninit::uninit(); (pages + 2) * PAGE_SIZE]);
+    let memory = Vec::leak(vec![MaybeUninit::uninit(); (pages + 3) * PAGE_SIZE]);
     let skip = memory.as_ptr().align_offset(PAGE_SIZE) + 100;
     let region = &mut memory[skip..][..(pages + 1) * PAGE_SIZE - 1];
     // SAFETY: no card uses it.
