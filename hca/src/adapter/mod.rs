@@ -210,7 +210,6 @@ impl<P: Platform> Hca<P> {
 
     /// Halts the card, frees its memory and gives the platform back, ready for another bring-up.
     /// Refused while a group is open or the handler's part is out.
-    #[expect(clippy::result_large_err, reason = "the refusal hands the card back")]
     pub fn shut_down(self) -> Result<P, Refused<Self>> {
         if self.card.has_user_groups() || self.interrupts.is_none() {
             return Err(Error::InUse.returning(self));

@@ -33,7 +33,6 @@ impl<P: Platform> Device<P> {
 
     /// Halts the card, closes the group and gives the platform back. Queues that still exist are
     /// freed, and pools leaked. Refused, with the halted card, as [`Hca::shut_down`] is.
-    #[expect(clippy::result_large_err, reason = "the refusal hands the card back")]
     pub fn shut_down(mut self) -> Result<P, Refused<Hca<P>>> {
         self.hca.halt();
         match self.hca.close_group(self.group) {
