@@ -89,7 +89,7 @@ pub(crate) fn run(sh: &Shell, args: &Args) -> Result<()> {
 fn stack_depth(sh: &Shell) -> Result<u64> {
     build(sh, SMALLEST, &["--bin", MEASURED])?;
     let runner =
-        "--quiet --package tavor-tests --features linux --bin tavor-stack-depth".split(' ');
+        "--quiet --package tavor-tests --features unikernel --bin tavor-stack-depth".split(' ');
     let image = path(SMALLEST, MEASURED);
     Ok(cmd!(sh, "cargo run {runner...} -- {image}")
         .read()?
