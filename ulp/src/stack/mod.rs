@@ -93,6 +93,10 @@ impl<'s, D: Control> Stack<'s, D> {
             ..
         } = self;
         let claim = |management: &mut _, device: &mut _, event| {
+            #[cfg(feature = "sdp")]
+            if self.sdp.handle_event(device, event) {
+                return true;
+            }
             interfaces.handle_event(management, device, event)
         };
         let mut progress = management.take_input(device, now, claim);

@@ -63,11 +63,16 @@ impl<D: Control> SocketState<D> {
             self.pool = Some(device.create_pool(config.buffer_size.into(), count)?);
         }
         let (qp, qpn) = device.create_qp(&QpConfig::new(Service::Rc, cq, config.capacity()))?;
-        self.qp = Some(qp);
+        (self.qp, self.cq) = (Some(qp), Some(cq));
         self.credits = Credits::new(config.receive_buffers.into());
         self.outgoing.limit = config.send_buffers;
         self.sink.buffer_size = config.buffer_size;
         Ok((qp, qpn))
+    }
+
+    /// Whether it has a queue pair on `cq`.
+    pub(crate) fn completes_on(&self, cq: D::Cq) -> bool {
+        self.qp.is_some() && self.cq == Some(cq)
     }
 
     /// Posts the buffers that our greeting promises.

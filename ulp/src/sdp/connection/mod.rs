@@ -105,6 +105,8 @@ pub struct SocketState<D: Control> {
     /// Whether a call has left work for the next poll.
     pub(super) wants_poll: bool,
     qp: Option<D::Qp>,
+    /// Where the work of `qp` completes, or did.
+    cq: Option<D::Cq>,
     pool: Option<D::Pool>,
     /// Work requests of every kind that have not completed.
     outstanding: u8,
@@ -132,6 +134,7 @@ impl<D: Control> SocketState<D> {
             error: None,
             wants_poll: false,
             qp: None,
+            cq: None,
             pool: None,
             outstanding: 0,
             credits: Credits::default(),

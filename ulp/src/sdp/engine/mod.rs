@@ -2,6 +2,7 @@
 
 mod greeting;
 mod listener;
+mod queues;
 
 use core::fmt;
 
@@ -33,6 +34,8 @@ pub(crate) struct Sdp<'s, D: Control> {
     listeners: Table<'s, ListenerState>,
     pub(super) config: Config,
     cqs: heapless::Vec<D::Cq, MAX_CQS>,
+    /// A bit for each of those that has failed.
+    failed_cqs: u8,
     /// Sockets that have had a completion or a call since they were last attended to.
     busy: Queue<0>,
     /// Sockets that wait for leave to issue control verbs.
@@ -52,6 +55,7 @@ impl<'s, D: Control> Sdp<'s, D> {
             listeners: Table::new(Store::Borrowed(&mut [])),
             config: Config::DEFAULT,
             cqs: heapless::Vec::new(),
+            failed_cqs: 0,
             busy: Queue::new(),
             chores: Queue::new(),
             ready: Queue::new(),
@@ -308,23 +312,6 @@ impl<'s, D: Control> Sdp<'s, D> {
             socket.fail(Error::Aborted);
         }
         self.close(cx, key);
-    }
-
-    /// The completion queue of a slot, which has room for every request of the slots it serves.
-    fn cq(&mut self, device: &mut D, key: Key) -> Result<D::Cq, Error> {
-        let capacity = self.config.capacity();
-        let each = capacity.sends + capacity.receives;
-        let fitting = device.limits().cq_depth.checked_div(each).unwrap_or(0);
-        let sharing = fitting.min(self.sockets.capacity() as u32);
-        let position = key.position().checked_div(sharing as usize);
-        let position = position.filter(|&it| it < MAX_CQS).ok_or(Error::Full)?;
-        loop {
-            if let Some(&cq) = self.cqs.get(position) {
-                return Ok(cq);
-            }
-            let cq = device.create_cq(sharing * each)?;
-            self.cqs.push(cq).map_err(|_| Error::Full)?;
-        }
     }
 }
 
