@@ -3,7 +3,9 @@
 pub mod clusters;
 pub mod echo;
 pub mod frames;
+pub mod fuzz;
 pub mod linux;
+pub mod soak;
 pub mod sockets;
 #[cfg(feature = "unikernel")]
 pub mod unikernel;

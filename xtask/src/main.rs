@@ -3,6 +3,7 @@
 mod bench;
 mod big_endian;
 mod cross;
+mod fuzz;
 mod interop;
 mod lint;
 mod package;
@@ -43,6 +44,12 @@ enum Task {
     Package,
     /// Measures the driver, the upper layers and the model beside their peers
     Bench(bench::Args),
+    /// Fuzzes one target or all, guided by coverage
+    #[command(disable_help_flag = true)]
+    Fuzz(Forwarded),
+    /// Runs hosts through seeded faults, and checks all that they do
+    #[command(disable_help_flag = true)]
+    Soak(Forwarded),
     /// Checks formatting, clippy, each feature and the documentation
     Lint(lint::Args),
 }
@@ -82,6 +89,8 @@ fn run(task: Task) -> Result<ExitCode> {
         Task::Package => package::run(&sh)?,
         Task::Bench(args) => bench::run(&sh, &args)?,
         Task::Lint(args) => lint::run(&sh, &args)?,
+        Task::Fuzz(Forwarded { arguments }) => return fuzz::run("tavor-fuzz", &arguments),
+        Task::Soak(Forwarded { arguments }) => return fuzz::run("tavor-soak", &arguments),
     }
     Ok(ExitCode::SUCCESS)
 }

@@ -1,0 +1,40 @@
+//! Faults that the soak found the stack did not get over.
+
+use tavor_ib::verbs::{self, Control};
+use tavor_ib::{CqNumber, Duration};
+use tavor_sim::fabric::{CardFault, Fabric};
+use tavor_sim::host::{Program, Testbed};
+use tavor_ulp::sdp::{Error, State};
+
+#[test]
+fn sdp_fails_the_sockets_of_an_overrun_queue_and_makes_another() {
+    let (mut testbed, [client, server]) =
+        Testbed::with_hosts(Fabric::builder().build().unwrap()).unwrap();
+    // Numbers are given in turn, so SDP's queue is the next after this one.
+    let device = testbed[client].stack.device_mut();
+    let marker = device.create_cq(1).unwrap();
+    let first = device.group.cq_number(marker).unwrap().get() + 1;
+    device.destroy_cq(marker).unwrap();
+
+    for number in first..first + 2 {
+        let [near, far] = testbed.connect_sdp(client, server, 7).unwrap();
+        testbed[server].stack.socket(far).write(b"hello").unwrap();
+        testbed.run_for(Duration::from_millis(1));
+        assert_eq!(testbed[client].stack.socket(near).read(&mut [0; 9]), Ok(5));
+
+        let card = testbed[client].machine().node();
+        testbed
+            .fabric()
+            .disturb(card, CardFault::CqOverrun(CqNumber::new(number)))
+            .unwrap();
+        testbed.run_for(Duration::from_millis(1));
+        for (host, id, error) in [
+            (client, near, verbs::Error::Device.into()),
+            (server, far, Error::Reset),
+        ] {
+            assert_eq!(testbed[host].stack.socket(id).state(), State::Failed(error));
+            testbed[host].stack.socket(id).close().unwrap();
+        }
+    }
+    testbed.finish().unwrap();
+}
