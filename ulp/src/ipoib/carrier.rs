@@ -38,6 +38,8 @@ pub(super) struct Carrier {
     pub(super) examine_at: Option<Instant>,
     /// A verb's failure that has not yet taken the link down.
     pub(super) failure: Option<verbs::Error>,
+    /// Whether that failure is for good: the device has failed, or a completion queue has.
+    dead: bool,
     /// Whether the datagram queue pair has failed.
     pub(super) broken: bool,
     failed_joins: u16,
@@ -55,6 +57,7 @@ impl Carrier {
             datagram_mtu: 0,
             examine_at: Some(Instant::ZERO),
             failure: None,
+            dead: false,
             broken: false,
             failed_joins: 0,
         }
@@ -70,6 +73,11 @@ impl Carrier {
         self.examine_at = Some(Instant::ZERO);
     }
 
+    fn die(&mut self) {
+        self.dead = true;
+        self.fail(verbs::Error::Device);
+    }
+
     pub(super) fn restart_soon(&mut self) {
         self.broken = true;
         self.examine_at = Some(Instant::ZERO);
@@ -83,7 +91,14 @@ impl<D: Control> Engine<'_, D> {
                 self.carrier.restart_soon();
                 return true;
             }
-            Event::DeviceFatal => self.carrier.fail(verbs::Error::Device),
+            Event::DeviceFatal => self.carrier.die(),
+            Event::CqFatal(number) => {
+                let mut own = [self.queues.send_cq, self.queues.receive_cq].into_iter();
+                if own.any(|cq| cx.device.cq_number(cq) == Some(number)) {
+                    self.carrier.die();
+                    return true;
+                }
+            }
             Event::PortDown(port) if port == self.config.port => {
                 // The port may be back by now, but the subnet has forgotten it.
                 self.unbind(cx);
@@ -126,7 +141,7 @@ impl<D: Control> Engine<'_, D> {
                 (carrier.binding, carrier.failed_joins) = (Some(binding), 0);
                 self.groups.reconsider_all();
             }
-            Err(Down::Device(_)) => {
+            Err(Down::Device(_)) if !self.carrier.dead => {
                 self.carrier.failure = None;
                 self.carrier.examine_at = Some(cx.now + DEVICE_RETRY);
             }
