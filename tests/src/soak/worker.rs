@@ -63,8 +63,6 @@ pub(super) struct Worker {
     /// Tasks that have ended, and have things that the card has yet to give back.
     ending: Vec<Box<dyn Task>>,
     wake: Cell<Option<Instant>>,
-    /// Whether a completion queue has failed, and the stack has left that to its user.
-    broken: bool,
 }
 
 impl Worker {
@@ -91,7 +89,6 @@ impl Worker {
             tasks,
             ending,
             wake,
-            broken: false,
         })
     }
 
@@ -114,7 +111,7 @@ impl Worker {
             self.describe()
         );
         let link_failed = matches!(self.host.link().state(), LinkState::Down(Down::Device(_)));
-        is_halted || self.broken || (overrun && link_failed)
+        is_halted || (overrun && link_failed)
     }
 
     pub(super) fn describe(&mut self) -> String {
@@ -139,7 +136,7 @@ impl Program for Worker {
         let stack = &mut self.host.stack;
         let events: Vec<_> = std::iter::from_fn(|| stack.next_event()).collect();
         let news: Vec<_> = std::iter::from_fn(|| stack.context().next_connection_event()).collect();
-        self.broken |= events.iter().any(|it| matches!(it, Event::CqFatal(_)));
+
         self.wake.set(None);
         let (host, pool, wake) = (&mut self.host, &mut self.pool, &self.wake);
         let turn = &mut Turn {

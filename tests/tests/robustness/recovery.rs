@@ -1,9 +1,12 @@
 //! Faults that the soak found the stack did not get over.
 
+use tavor_hca::hw::control::Catastrophe;
 use tavor_ib::verbs::{self, Control};
 use tavor_ib::{CqNumber, Duration};
+use tavor_sim::chip::Limits;
 use tavor_sim::fabric::{CardFault, Fabric};
 use tavor_sim::host::{Program, Testbed};
+use tavor_ulp::ipoib::{Down, LinkState};
 use tavor_ulp::sdp::{Error, State};
 
 #[test]
@@ -37,4 +40,34 @@ fn sdp_fails_the_sockets_of_an_overrun_queue_and_makes_another() {
         }
     }
     testbed.finish().unwrap();
+}
+
+#[test]
+fn an_interface_stays_down_once_its_card_or_either_of_its_queues_has_failed() {
+    // The driver's own queue comes first.
+    let overrun = |index| {
+        CardFault::CqOverrun(CqNumber::new(
+            (1 << Limits::default().log_reserved_cqs) + index,
+        ))
+    };
+    for fault in [
+        overrun(1),
+        overrun(2),
+        CardFault::Catastrophe(Catastrophe::DDR),
+    ] {
+        let (mut testbed, [host]) =
+            Testbed::with_hosts(Fabric::builder().build().unwrap()).unwrap();
+        let card = testbed[host].machine().node();
+        testbed.fabric().disturb(card, fault).unwrap();
+        for seconds in [6, 60] {
+            testbed.run_for(Duration::from_secs(seconds));
+            let state = testbed[host].link().state();
+            assert_eq!(
+                state,
+                LinkState::Down(Down::Device(verbs::Error::Device)),
+                "{fault:?}"
+            );
+        }
+        testbed.finish().unwrap();
+    }
 }

@@ -13,7 +13,7 @@ use std::cell::RefCell;
 use tavor_hca::GroupProfile;
 use tavor_hca::boundary::{Privileged, Purpose};
 use tavor_hca::hw::queue::Doorbell;
-use tavor_ib::LocalKey;
+
 use tavor_ib::verbs::Status;
 
 use super::card::Rig;
@@ -26,8 +26,6 @@ use user::User;
 struct Bench {
     hca: Hca,
     doorbells: Doorbells,
-    /// A key of the group that it opens next.
-    key: LocalKey,
 }
 
 thread_local! {
@@ -47,13 +45,9 @@ impl Bench {
             false
         });
         let Rig { mut hca, group, .. } = Rig::bring_up(&Rig::machine(0), &meddler, 0).unwrap();
-        let memory = hca.allocate(group.id(), Purpose::Requests, 1, 0).unwrap();
+
         hca.close_group(group).unwrap();
-        Self {
-            hca,
-            doorbells,
-            key: memory.key,
-        }
+        Self { hca, doorbells }
     }
 }
 
@@ -72,7 +66,12 @@ pub(super) fn run(input: &[u8]) {
                 srqs: 1,
             })
             .unwrap();
-        let card = Card::new(bench.doorbells.clone(), bench.key);
+        // Only the driver knows the mark that a group expects on its keys.
+        let sample = bench
+            .hca
+            .allocate(group.id(), Purpose::Requests, 1, 0)
+            .unwrap();
+        let card = Card::new(bench.doorbells.clone(), sample.key);
         let mut user = User::new(group, card, input);
         while !input.is_empty() {
             step(&mut user, input);
