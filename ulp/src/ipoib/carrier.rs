@@ -38,7 +38,7 @@ pub(super) struct Carrier {
     pub(super) examine_at: Option<Instant>,
     /// A verb's failure that has not yet taken the link down.
     pub(super) failure: Option<verbs::Error>,
-    /// Whether that failure is for good: the device has failed, or a completion queue has.
+    /// Whether the device or a completion queue has failed, which is for good.
     dead: bool,
     /// Whether the datagram queue pair has failed.
     pub(super) broken: bool,
@@ -75,7 +75,7 @@ impl Carrier {
 
     fn die(&mut self) {
         self.dead = true;
-        self.fail(verbs::Error::Device);
+        self.examine_at = Some(Instant::ZERO);
     }
 
     pub(super) fn restart_soon(&mut self) {
@@ -124,6 +124,7 @@ impl<D: Control> Engine<'_, D> {
     pub(super) fn examine_port(&mut self, cx: &mut Context<'_, '_, D>) {
         let found = match self.carrier.failure {
             Some(error) => Err(Down::Device(error)),
+            None if self.carrier.dead => Err(Down::Device(verbs::Error::Device)),
             None => self.find_binding(cx),
         };
         if found.is_ok() && found.ok() == self.carrier.binding {
@@ -141,9 +142,9 @@ impl<D: Control> Engine<'_, D> {
                 (carrier.binding, carrier.failed_joins) = (Some(binding), 0);
                 self.groups.reconsider_all();
             }
-            Err(Down::Device(_)) if !self.carrier.dead => {
+            Err(Down::Device(_)) => {
                 self.carrier.failure = None;
-                self.carrier.examine_at = Some(cx.now + DEVICE_RETRY);
+                self.carrier.examine_at = (!self.carrier.dead).then(|| cx.now + DEVICE_RETRY);
             }
             Err(_) => {}
         }
@@ -271,11 +272,11 @@ impl<D: Control> Engine<'_, D> {
     /// Destroys an address handle, after ending the sends that name it if they will not finish.
     pub(super) fn retire(&mut self, cx: &mut Context<'_, '_, D>, handle: Handle<D::Address>) {
         self.reap_sends(cx);
-        if handle.is_busy(self.queues.finished) {
+        if handle.is_busy(self.queues.settled()) {
             self.restart_datagrams(cx);
         }
         // One that the device might still read is leaked.
-        if !handle.is_busy(self.queues.finished) {
+        if !handle.is_busy(self.queues.settled()) {
             let destroyed = cx.device.destroy_address(handle.address);
             self.check(destroyed.map_err(|refused| refused.error));
         }

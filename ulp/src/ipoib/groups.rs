@@ -153,7 +153,7 @@ impl<D: Control> Engine<'_, D> {
     }
 
     fn is_idle(&self, group: &Group<D::Address>) -> bool {
-        let finished = self.queues.finished;
+        let finished = self.queues.settled();
         let busy = |joined: &Joined<_>| joined.handle.is_busy(finished);
         !group.joined.as_ref().is_some_and(busy) && !self.pending.holds(group.name)
     }

@@ -129,7 +129,7 @@ impl<D: Control> Engine<'_, D> {
     }
 
     fn evict_route(&mut self, cx: &mut Context<'_, '_, D>) -> Option<()> {
-        let (table, finished) = (&self.routes.table, self.queues.finished);
+        let (table, finished) = (&self.routes.table, self.queues.settled());
         let victim = lowest(table, |key, it| {
             let busy = it.handle.as_ref().is_some_and(|it| it.is_busy(finished));
             let wanted = table.deadline(key).is_some() || matches!(it.state, State::Asking(_));

@@ -362,6 +362,15 @@ impl<D: Control> Queues<D> {
         Ok(unfinished)
     }
 
+    /// The number up to which no datagram is unfinished. A send that was refused leaves a number
+    /// on its handle that has not been posted, so with none unfinished this is beyond them all.
+    pub(super) fn settled(&self) -> u64 {
+        match self.finished < self.posted {
+            true => self.finished,
+            false => u64::MAX,
+        }
+    }
+
     pub(super) fn refill_datagrams(&mut self, device: &mut D) -> Result<(), verbs::Error> {
         let (queue, pools) = (ReceiveQueue::Own(self.qp), &mut self.pools);
         (self.datagrams).refill(device, queue, pools, Use::DatagramReceive)
