@@ -28,7 +28,7 @@ pub enum Error {
     Aborted,
     /// The peer broke the protocol, so the connection was reset.
     #[error("the peer broke the protocol: {0}")]
-    Protocol(#[from] Violation),
+    Protocol(Violation),
     /// A work request failed for some other reason than the peer's silence.
     #[error("the connection failed: {0}")]
     Transport(Status),
@@ -93,6 +93,12 @@ pub enum Violation {
     /// It keeps asking for answers and grants no credit to send them with.
     #[error("too many requests without credit")]
     Flood,
+}
+
+impl From<Violation> for Error {
+    fn from(violation: Violation) -> Self {
+        Self::Protocol(violation)
+    }
 }
 
 impl From<crate::Error> for Error {

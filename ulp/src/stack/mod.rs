@@ -54,11 +54,11 @@ pub enum SetupError {
     #[error("SDP is already enabled")]
     SdpAlreadyEnabled,
     /// IPoIB refused.
-    #[error("IPoIB: {0}")]
+    #[error(transparent)]
     Ipoib(#[from] crate::ipoib::Error),
     /// SDP refused.
     #[cfg(feature = "sdp")]
-    #[error("SDP: {0}")]
+    #[error(transparent)]
     Sdp(#[from] crate::sdp::Error),
     /// The device refused a verb.
     #[error(transparent)]
