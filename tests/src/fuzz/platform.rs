@@ -26,6 +26,8 @@ pub(super) enum Passage {
     /// The driver has written memory for the card.
     MemoryWrite,
     Doorbell,
+    /// No bytes pass: the driver has returned, and is about to be called again.
+    Return,
 }
 
 type Look = dyn FnMut(Passage, usize, &mut [u8]) -> bool;
@@ -73,6 +75,12 @@ pub(super) struct Meddled<T>(T, Meddler);
 pub(super) type Hca = tavor_hca::Hca<Meddled<MachinePlatform>>;
 pub(super) type Group = tavor_hca::Group<Meddled<MachineMapping>>;
 pub(super) type Region = tavor_hca::Region<Meddled<MachineMapping>>;
+
+impl Meddled<MachinePlatform> {
+    pub(super) fn note_return(&self) {
+        self.1.word(Passage::Return, 0, [0; 4]);
+    }
+}
 
 impl DelayNs for Meddled<MachinePlatform> {
     fn delay_ns(&mut self, nanos: u32) {

@@ -21,7 +21,8 @@ use crate::fuzz::platform::Passage::{self, *};
 
 const UPWARD: &[Passage] = &[MemoryRead, RegisterRead, ConfigRead];
 const DOWNWARD: &[Passage] = &[MemoryWrite, RegisterWrite, ConfigWrite, Doorbell];
-/// Several hundred times what a sound card needs. A driver that goes on is going round in circles.
+/// More than full queues of the worst entries cause in one round. A driver that goes on is going
+/// round in circles.
 const MOST_PASSAGES: u32 = 1_000_000;
 
 #[derive(Clone, Copy, Default, FromBytes, IntoBytes, Immutable)]
@@ -82,7 +83,7 @@ fn run(input: &[u8], passages: &'static [Passage]) -> (Machine, u8) {
         .collect();
     let (mut turns, mut total, guest) = ([0; 4], 0, machine.clone());
     let meddler = Meddler::new(move |passage, offset, bytes| {
-        total += 1;
+        total = if passage == Return { 0 } else { total + 1 };
         assert!(total < MOST_PASSAGES, "the driver's work is not bounded");
         let Some(index) = passages.iter().position(|&it| it == passage) else {
             return true;

@@ -121,6 +121,7 @@ impl Rig {
         let limit = fabric.now() + wait;
         let (busy, now) = (fabric.advance(limit), fabric.now());
         drop(fabric);
+        self.hca.platform().note_return();
         if self.machine.line_raised() {
             let mut interrupts = self.hca.take_interrupts().expect("nobody else has it");
             interrupts.handle_line(|wake| assert!(wake.index() <= 2 * usize::from(SHARE.cqs)));

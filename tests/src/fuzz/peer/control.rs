@@ -90,11 +90,14 @@ impl Device {
         }
     }
 
-    /// Whether everything that was made has been destroyed.
-    pub(super) fn is_empty(&self) -> bool {
-        self.others == 0
-            && self.cqs.iter().all(Option::is_none)
-            && self.srqs.iter().all(Option::is_none)
+    /// How many queue pairs, completion queues, shared receive queues and other objects exist.
+    pub(super) fn census(&self) -> [usize; 4] {
+        [
+            self.qps.iter().flatten().count(),
+            self.cqs.iter().flatten().count(),
+            self.srqs.iter().flatten().count(),
+            self.others,
+        ]
     }
 }
 

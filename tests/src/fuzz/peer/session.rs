@@ -349,10 +349,7 @@ impl Session {
         self.user.finish(&mut self.stack);
         let (device, outcome) = self.stack.shutdown();
         assert_eq!(outcome, Ok(()));
-        assert!(
-            device.is_empty(),
-            "the stack leaked something of the device's"
-        );
+        assert_eq!(device.census(), [0; 4], "the stack leaked");
     }
 }
 
