@@ -24,7 +24,8 @@ type Boot<P> = Box<dyn FnMut(Machine) -> Result<P, HostError>>;
 /// testbed.fabric().apply(FaultPlan::new().restart_host(Duration::from_secs(1), card))?;
 /// testbed.run_for(Duration::from_secs(5));
 /// assert!(testbed[host].boots() == 2 && testbed[host].is_up());
-/// # testbed.finish()
+/// # testbed.finish()?;
+/// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
 pub struct Restartable<P> {
     machine: Machine,
