@@ -45,9 +45,9 @@ fn sdp_fails_the_sockets_of_an_overrun_queue_and_makes_another() {
 #[test]
 fn an_interface_stays_down_once_its_card_or_either_of_its_queues_has_failed() {
     // The driver's own queue comes first.
-    let overrun = |index| {
+    let overrun = |index: u32| {
         CardFault::CqOverrun(CqNumber::new(
-            (1 << Limits::default().log_reserved_cqs) + index,
+            (1u32 << Limits::default().log_reserved_cqs) + index,
         ))
     };
     for fault in [

@@ -45,7 +45,6 @@ impl Bench {
             false
         });
         let Rig { mut hca, group, .. } = Rig::bring_up(&Rig::machine(0), &meddler, 0).unwrap();
-
         hca.close_group(group).unwrap();
         Self { hca, doorbells }
     }
@@ -66,11 +65,13 @@ pub(super) fn run(input: &[u8]) {
                 srqs: 1,
             })
             .unwrap();
-        // Only the driver knows the mark that a group expects on its keys.
+        // Only the driver knows the mark that a group expects on the keys of its buffers.
         let sample = bench
             .hca
-            .allocate(group.id(), Purpose::Requests, 1, 0)
+            .allocate(group.id(), Purpose::Buffers, 1, 0)
             .unwrap();
+        // SAFETY: nothing refers to the memory.
+        unsafe { bench.hca.release(group.id(), sample) }.unwrap();
         let card = Card::new(bench.doorbells.clone(), sample.key);
         let mut user = User::new(group, card, input);
         while !input.is_empty() {
