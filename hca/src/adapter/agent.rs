@@ -58,9 +58,7 @@ impl<M: Mapping> Management<M> {
             }
             let _ = self.pool.put(buffer);
         }
-        // A datagram that is too long fails its own receive and no other. Anyone can send one.
-        let is_overlong = completion.status == Status::LocalLength && operation.is_receive();
-        if completion.status != Status::Success && !is_overlong {
+        if completion.status != Status::Success {
             // Without the queue pair the port would fall silent, and nobody would know why.
             if let Err(error) = self.restart(card, special) {
                 card.firmware.halt(error);

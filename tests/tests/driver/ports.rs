@@ -179,10 +179,10 @@ fn the_card_answers_performance_queries_and_passes_other_classes_up() {
     finish([a, b]);
 }
 
-/// Sends `length` bytes of the connection manager's class to the QP1 of `to`.
-fn send_to_qp1(from: &mut Node, to: &Node, length: usize) {
+/// Sends a datagram of the connection manager's class to the QP1 of `to`.
+fn send_to_qp1(from: &mut Node, to: &Node) {
     let capacity = QpCapacity {
-        inline: 512,
+        inline: 256,
         ..QpCapacity::new(1, 1)
     };
     let (qp, qpn) = from.qp(&QpConfig::new(Service::Ud, from.cq, capacity));
@@ -197,7 +197,7 @@ fn send_to_qp1(from: &mut Node, to: &Node, length: usize) {
     let (address, qpn) = (&from.group.create_address(&to.path).unwrap(), Qpn::GENERAL);
     let (to, bytes) = (
         Destination { address, qpn, qkey },
-        vec![Class::CONNECTION.0; length],
+        [Class::CONNECTION.0; 256],
     );
     from.group
         .datagrams(qp)
@@ -205,20 +205,6 @@ fn send_to_qp1(from: &mut Node, to: &Node, length: usize) {
         .send(to, &bytes[..], Tag(0))
         .unwrap();
     from.completions();
-}
-
-#[test]
-fn an_overlong_datagram_costs_the_others_on_qp1_nothing() {
-    let [mut a, mut b] = pair();
-    for length in [512, 256, 512, 256] {
-        send_to_qp1(&mut a, &b, length);
-    }
-    assert_eq!(b.events(), []);
-    assert_eq!(
-        std::iter::from_fn(|| b.hca.receive_mad(&mut [0; 256])).count(),
-        2
-    );
-    finish([a, b]);
 }
 
 #[test]
@@ -234,7 +220,7 @@ fn a_failed_qp1_is_restarted_or_else_reported() {
             b.machine.chip(|chip| chip.inject(fault));
         }
         assert_eq!(b.events().contains(&Event::DeviceFatal), refused);
-        send_to_qp1(&mut a, &b, 256);
+        send_to_qp1(&mut a, &b);
         b.events();
         assert_eq!(b.hca.receive_mad(&mut [0; 256]).is_none(), refused);
         finish([a, b]);
