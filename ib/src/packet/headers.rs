@@ -98,7 +98,12 @@ impl Headers {
         if lrh.next_header() < Lrh::NEXT_BTH {
             return Err(Malformed::Raw);
         }
-        let grh: Option<Grh> = take_if(lrh.is_global(), &mut rest)?;
+        // It is borrowed, so that the many packets with none pay for no copy.
+        let mut grh = None;
+        if lrh.is_global() {
+            let (header, after) = Grh::ref_from_prefix(rest).map_err(|_| Malformed::Truncated)?;
+            (grh, rest) = (Some(header), after);
+        }
         if grh.is_some_and(|grh| !grh.frames(rest.len())) {
             return Err(Malformed::GlobalRoute);
         }
@@ -107,10 +112,10 @@ impl Headers {
             return Err(Malformed::Version);
         }
 
-        let mut headers = Self {
-            grh,
-            ..Self::new(lrh, bth)
-        };
+        let mut headers = Self::new(lrh, bth);
+        if let Some(grh) = grh {
+            headers.grh = Some(*grh);
+        }
         if let Some((service, operation)) = bth.opcode().decode() {
             let rest = &mut rest;
             headers.deth = take_if(service == Service::Ud, rest)?;

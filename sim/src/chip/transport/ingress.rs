@@ -21,7 +21,7 @@ impl Chip {
         let Some(port) = self.engine.agent.port_mut(number) else {
             return;
         };
-        let Ok((headers, payload)) = packet.parse() else {
+        let Ok((ref headers, payload)) = packet.parse() else {
             port.counters.receive_errors += 1;
             return;
         };
@@ -32,7 +32,7 @@ impl Chip {
             }
             self.update_links(cx);
         }
-        self.accept(cx.now(), number, &headers, payload);
+        self.accept(cx.now(), number, headers, payload);
     }
 
     /// Takes a packet that a port sent to itself.
