@@ -17,9 +17,7 @@ const WITHIN_TWICE: f64 = 0.5;
 const MOST_MEBIBYTES: f64 = 2048.0;
 
 pub fn rows() -> Result<Vec<Row>> {
-    // Hosts come first, while the process has no freed memory for them to reuse.
-    let (many, resident) = bring_up(1000)?;
-    let few = bring_up(100)?.0.min(bring_up(100)?.0);
+    let ([many, few], resident) = hosts()?;
     let [few_busy, all_busy, ten] = each_message(qps, [10, 10_000])?;
     let [one_busy, every_busy, one] = each_message(sockets, [1, 1000])?;
     let rows = [
@@ -87,19 +85,26 @@ fn deliver(bed: &mut Testbed, [client, server]: [HostId<Host>; 2], from: SocketI
     Ok(())
 }
 
-/// Boots `count` hosts until IPoIB is up on all. Gives the milliseconds that each took, and the
-/// mebibytes that the process then holds.
-fn bring_up(count: usize) -> Result<(f64, f64)> {
-    let mut kept = None;
+/// The milliseconds for each of 1,000 hosts and of 100, and the mebibytes that the 1,000 take. It
+/// runs first and keeps both fabrics, so that neither finds memory that is already mapped.
+fn hosts() -> Result<([f64; 2], f64)> {
+    let (few, _small) = bring_up(100)?;
+    let before = resident_mebibytes()?;
+    let (many, _large) = bring_up(1000)?;
+    Ok(([many, few], resident_mebibytes()? - before))
+}
+
+/// Boots `count` hosts until IPoIB is up on all, and gives the milliseconds that each took.
+fn bring_up(count: usize) -> Result<(f64, Testbed)> {
+    let mut bed = Testbed::new(Fabric::builder().places(count).build()?);
     let seconds = cpu_seconds(|| {
-        let bed = kept.insert(Testbed::new(Fabric::builder().places(count).build()?));
         for index in 0..count {
             let machine = bed.machine(&MachineConfig::default())?;
             bed.add(Host::boot(machine, &HostConfig::numbered(index))?);
         }
         Ok(bed.run_until_up()?)
     })?;
-    Ok((seconds * 1e3 / count as f64, resident_mebibytes()?))
+    Ok((seconds * 1e3 / count as f64, bed))
 }
 
 fn resident_mebibytes() -> Result<f64> {
