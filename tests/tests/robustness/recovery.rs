@@ -1,12 +1,14 @@
 //! Faults that the soak found the stack did not get over.
 
 use tavor_hca::hw::control::Catastrophe;
+use tavor_ib::mad::cm::Request;
+use tavor_ib::mad::{Attribute, Class};
 use tavor_ib::verbs::{self, Control};
 use tavor_ib::{CqNumber, Duration};
 use tavor_sim::chip::Limits;
-use tavor_sim::fabric::{CardFault, Fabric};
-use tavor_sim::host::{Program, Testbed};
-use tavor_ulp::ipoib::{Down, LinkState};
+use tavor_sim::fabric::{CardFault, Fabric, Fault};
+use tavor_sim::host::{HostConfig, IpHost, Program, Testbed};
+use tavor_ulp::ipoib::{Down, LinkState, Mode};
 use tavor_ulp::sdp::{Error, State};
 
 #[test]
@@ -70,4 +72,27 @@ fn an_interface_stays_down_once_its_card_or_either_of_its_queues_has_failed() {
         }
         testbed.finish().unwrap();
     }
+}
+
+#[test]
+fn a_rejected_interface_falls_back_though_its_flushed_receives_come_first() {
+    let boot = |machine, index| {
+        let mut config = HostConfig::numbered(index);
+        (config.ipoib.mode, config.ipoib.share_receives) = (Mode::Connected, false);
+        IpHost::boot(machine, &config)
+    };
+    let (mut testbed, [client, server]) =
+        Testbed::with_programs(Fabric::builder().build().unwrap(), boot).unwrap();
+    // The last byte of the service's id.
+    let misdirect = Fault::rewrite(|packet| packet.payload_mut(256)[39] ^= 1);
+    let requests = misdirect.when(|it| it.is_mad(Class::CONNECTION, Request::ID));
+    let requests = testbed.fabric().inject(requests);
+
+    let address = testbed[server].address().unwrap();
+    testbed
+        .ping(client, address, Duration::from_millis(20))
+        .unwrap();
+    // Each host asks once for each of the two services.
+    assert_eq!(testbed.fabric().hits(requests), 4);
+    testbed.finish().unwrap();
 }

@@ -151,7 +151,10 @@ impl<D: Control> Engine<'_, D> {
             shared.unwrap_or_else(|| connection.ring.consume()),
         );
         if status != Status::Success {
-            self.close_connection(cx, key);
+            // A request that failed is left for the manager's news, which says how long to pause.
+            if connection.peer.is_none() || connection.is_working {
+                self.close_connection(cx, key);
+            }
         } else if let Some(id) = connection.id {
             if connection.peer.is_none() && !mem::replace(&mut connection.is_working, true) {
                 cx.data_arrived(id);
