@@ -11,7 +11,7 @@ const ULP_FEATURES: [&str; 8] = [
 const STRICT: [&str; 3] = ["--", "--deny", "warnings"];
 const FOOTPRINT: &str = "tests/footprint/Cargo.toml";
 /// The workspaces besides the main one that build for the host.
-const OTHERS: [&str; 2] = ["tests/fuzz/Cargo.toml", "tests/verbs/Cargo.toml"];
+const OTHERS: [&str; 2] = ["tests/bench/Cargo.toml", "tests/verbs/Cargo.toml"];
 
 #[derive(clap::Args)]
 pub(crate) struct Args {

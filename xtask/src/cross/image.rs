@@ -55,9 +55,10 @@ impl Image {
                     image.code += section.size();
                     image.read_calls(&file, &section)?;
                 }
-                (_, SectionKind::ReadOnlyData | SectionKind::Data) => {
-                    image.constants += section.size()
-                }
+                (
+                    _,
+                    SectionKind::ReadOnlyData | SectionKind::ReadOnlyString | SectionKind::Data,
+                ) => image.constants += section.size(),
                 _ => {}
             }
         }
