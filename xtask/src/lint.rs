@@ -11,7 +11,11 @@ const ULP_FEATURES: [&str; 8] = [
 const STRICT: [&str; 3] = ["--", "--deny", "warnings"];
 const FOOTPRINT: &str = "tests/footprint/Cargo.toml";
 /// The workspaces besides the main one that build for the host.
-const OTHERS: [&str; 2] = ["tests/bench/Cargo.toml", "tests/verbs/Cargo.toml"];
+const OTHERS: [&str; 3] = [
+    "tests/bench/Cargo.toml",
+    "tests/fuzz/Cargo.toml",
+    "tests/verbs/Cargo.toml",
+];
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -25,7 +29,7 @@ pub(crate) fn run(sh: &Shell, args: &Args) -> Result<()> {
         .iter()
         .chain(&OTHERS)
     {
-        cmd!(sh, "cargo fmt --check --manifest-path {manifest}").run()?;
+        cmd!(sh, "cargo fmt --all --check --manifest-path {manifest}").run()?;
     }
     cmd!(
         sh,
