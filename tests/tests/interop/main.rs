@@ -10,7 +10,7 @@ mod programs;
 mod resilience;
 mod subnet;
 mod tools;
-mod verbs;
-mod wireshark;
 #[cfg(feature = "unikernel")]
 mod unikernel;
+mod verbs;
+mod wireshark;
