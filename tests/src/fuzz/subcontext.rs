@@ -54,7 +54,7 @@ pub(super) fn run(input: &[u8]) {
                     }
                     Err(Dropped::TooLong) => continue,
                     Err(dropped) => {
-                        let is_full = waiting.len() + 1 == layout.slots.into();
+                        let is_full = waiting.len() + 1 == usize::from(layout.slots);
                         assert!(!honest || (dropped == Dropped::Full && is_full));
                         continue;
                     }
