@@ -45,3 +45,6 @@ pub mod qemu;
 pub mod serve;
 pub mod switch;
 pub mod topology;
+
+// A host's calls take and give these crates' types, so a test needs no dependency but this one.
+pub use {smoltcp, tavor_hca as hca, tavor_ib as ib, tavor_ulp as ulp};
