@@ -94,7 +94,8 @@ pub enum Error {
     /// The card reported that it has failed, and was halted.
     #[error("the card reported a catastrophic error: {0}")]
     Catastrophe(Catastrophe),
-    /// An event queue overflowed, so the card was halted.
+    /// An event queue overflowed or the completion queue of QP0 and QP1 failed, so the card was
+    /// halted.
     #[error("the card lost events")]
     EventsLost,
     /// The card no longer answers on the bus.

@@ -153,7 +153,7 @@ impl<P: Platform> Hca<P> {
 
     /// Sends a copy of a management datagram from QP1. No completion follows.
     pub fn send_mad(&mut self, to: &MadAddress, mad: &[u8; mad::SIZE]) -> Result<(), Error> {
-        self.fault().map_or(Ok(()), Err)?;
+        self.card.firmware.check_running()?;
         ensure(
             self.card.plan.card.has_path(&to.route),
             Error::InvalidArgument,

@@ -102,7 +102,6 @@ impl<M: Mapping> Management<M> {
     #[inline(never)]
     pub(super) fn new(
         card: &mut Card<impl Platform<Mapping = M>>,
-
         profile: &Profile,
     ) -> Result<Kept<Self>, Error> {
         let limits = &card.plan.card.limits;

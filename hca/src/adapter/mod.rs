@@ -168,11 +168,10 @@ impl<P: Platform> Hca<P> {
         registration: Registration,
     ) -> Result<(), Refused<Registration>> {
         let (key, start) = (registration.key, registration.memory.cast());
-        (self
-            .card
+        self.card
             .owner(group)
-            .and_then(|owner| self.card.deregister(owner, key, start)))
-        .map_err(|error| error.returning(registration))
+            .and_then(|owner| self.card.deregister(owner, key, start))
+            .map_err(|error| error.returning(registration))
     }
 
     /// Takes the interrupt handler's part, unless it is already out. While it is not,

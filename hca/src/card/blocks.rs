@@ -157,7 +157,7 @@ impl<P: Platform> Card<P> {
     /// Gives `block` a place, a key, the memory that its kind owns, translations for at least `room`
     /// bytes and an entry on the card. A failure undoes everything.
     pub(super) fn create(&mut self, block: &mut Block, room: usize) -> Result<(), Error> {
-        self.firmware.halted.map_or(Ok(()), Err)?;
+        self.firmware.check_running()?;
         let index = self.free_blocks.allocate(1);
         let index = index.ok_or(Error::Exhausted(Resource::Regions))?;
         let tag = match block.holds_buffers() {

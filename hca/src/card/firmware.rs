@@ -159,7 +159,6 @@ impl<P: Platform> Firmware<P> {
         self.restore(&bridge)?;
         self.restore(&card)?;
         self.pci_command(CommandRegister::BUS_MASTER_ENABLE, CommandRegister::empty());
-
         Ok(())
     }
 
@@ -209,11 +208,15 @@ impl<P: Platform> Firmware<P> {
         *self.halted.get_or_insert(reason)
     }
 
+    /// Fails, with the reason, once the card is halted.
+    #[inline(always)]
+    pub(crate) fn check_running(&self) -> Result<(), Error> {
+        self.halted.map_or(Ok(()), Err)
+    }
+
     /// Halts a card that has vanished or says that it has failed.
     pub(crate) fn check_health(&mut self) -> Result<(), Error> {
-        if let Some(reason) = self.halted {
-            return Err(reason);
-        }
+        self.check_running()?;
         let (offset, words) = self.error_buffer;
         let word = |index: usize| self.registers.read(offset + 4 * index);
         if (0..words).all(|index| word(index) == 0) {
@@ -226,7 +229,7 @@ impl<P: Platform> Firmware<P> {
         Err(self.halt(reason))
     }
 
-    /// Waits for at most a second.
+    /// Waits. The platform counts nanoseconds in 32 bits, so ask for no more than four seconds.
     pub(crate) fn pause(&mut self, microseconds: u32) {
         self.platform.delay_ns(microseconds.saturating_mul(1000));
     }
@@ -376,7 +379,7 @@ impl<P: Platform> Firmware<P> {
         let mut left = u64::from(self.command_seconds) * 1_000_000;
         let mut pause = 1;
         loop {
-            self.halted.map_or(Ok(()), Err)?;
+            self.check_running()?;
             let bits = self.registers.read(register::HCR_COMMAND);
             let word = CommandWord::from_bits(bits.into());
             if !word.go() {

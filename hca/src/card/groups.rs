@@ -5,7 +5,7 @@ use zerocopy::{FromBytes, IntoBytes, KnownLayout, Unaligned};
 
 use super::Card;
 use super::blocks::Kind;
-use super::queues::Class;
+use super::numbers::Class;
 use crate::boundary::{GroupId, Memory, Privileged, Purpose, Verb};
 use crate::error::{Error, Resource, ensure};
 use crate::group::{self, Brand, Charter, DoorbellPage};

@@ -3,7 +3,7 @@
 use tavor_ib::{Gid, Qpn};
 use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
 
-use super::queues::Class;
+use super::numbers::Class;
 use super::{Card, Command};
 use crate::boundary::{MulticastRequest, Verb};
 use crate::error::{Error, Resource, ensure};
@@ -107,10 +107,9 @@ impl<P: Platform> Card<P> {
             let overflow = (self.counts.buckets + spare) as u32;
             entry.header.link.set_next(overflow);
             // The card walks the chain meanwhile, so the entry is written before the link to it.
-            (self
-                .write_entry(overflow, &fresh)
-                .and_then(|()| self.write_entry(index, entry)))
-            .inspect_err(|_| self.free_overflow.free(spare, 1))?;
+            self.write_entry(overflow, &fresh)
+                .and_then(|()| self.write_entry(index, entry))
+                .inspect_err(|_| self.free_overflow.free(spare, 1))?;
         } else if entry.members.contains(&member) {
             return Ok(false);
         } else {

@@ -3,7 +3,7 @@
 use tavor_ib::{CqNumber, Mtu, Qpn, SrqNumber};
 use zerocopy::IntoBytes;
 
-use super::queues::{Class, Queue};
+use super::numbers::{Class, Queue};
 use super::{Card, Command, MANAGEMENT};
 use crate::boundary::{ContextRequest, Purpose, QpRequest, Verb};
 use crate::error::{Error, ensure};

@@ -120,7 +120,7 @@ impl<P: Platform> Card<P> {
         for page in 0..block.pages() {
             block.translate(&self.firmware.platform, page, mtt)?;
         }
-        self.firmware.halted.map_or(Ok(()), Err)?;
+        self.firmware.check_running()?;
 
         let place = block.key & 0xffff;
         block.key = u32::from(self.next_tag(block.owner)) << 16 | place;

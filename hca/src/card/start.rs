@@ -6,7 +6,7 @@ use tavor_ib::{Guid, Mtu, Timeout};
 use zerocopy::big_endian::{U16, U64};
 use zerocopy::{FromBytes, IntoBytes};
 
-use super::queues::Class;
+use super::numbers::Class;
 use super::{Card, Command, Stage, blocks, multicast};
 use crate::error::{Error, Resource, ensure};
 use crate::group::CardLimits;
@@ -41,7 +41,6 @@ pub(crate) struct Plan {
     pub(crate) info: CardInfo,
     pub(crate) card: CardLimits,
     pub(crate) ports: PortLimits,
-
     pub(crate) interrupt_pin: u8,
     /// The first number that is ours: of queue pairs, completion queues and shared receive queues.
     pub(crate) first: [u32; 3],

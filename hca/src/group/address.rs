@@ -1,12 +1,12 @@
 //! The ways to peers, as the card holds them.
 
+use tavor_ib::PortNumber;
 use tavor_ib::verbs::{AddressVector, GlobalRoute};
-use tavor_ib::{PortNumber, Rate};
 
 use super::{Brand, CardLimits, Group};
 use crate::error::{Error, ensure};
 use crate::hw::control::{PathClass, PathLimits, PathLink, PathLocal, QpPath};
-use crate::hw::queue::{AddressVectorEntry, static_rate};
+use crate::hw::queue::{AddressVectorEntry, path_rate, static_rate};
 use crate::platform::Mapping;
 
 /// The way to a datagram's receiver, for one [`Group`] (`ibv_ah`).
@@ -72,10 +72,7 @@ pub(super) fn decode_route(route: &QpPath) -> AddressVector {
         lid: route.link.lid(),
         service_level: route.class.service_level(),
         path_bits: route.link.path_bits(),
-        rate: match route.limits.static_rate() {
-            1 => Rate::SDR_1X,
-            _ => Rate::new(0),
-        },
+        rate: path_rate(route.limits.static_rate()),
         global: route.link.global().then(|| GlobalRoute {
             gid: route.gid,
             source_index: route.limits.gid_index(),

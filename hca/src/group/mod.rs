@@ -24,7 +24,6 @@ pub use payload::{Payload, Scatter};
 pub use qp::Qp;
 pub use receive::Receives;
 pub use resize::Resize;
-
 pub use send::{Datagrams, Post, Sends};
 pub use srq::Srq;
 use tavor_ib::verbs::Limits;
@@ -60,7 +59,6 @@ pub struct Group<M> {
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Charter {
     pub(crate) id: GroupId,
-
     /// The numbers of its first queue pair, completion queue and shared receive queue.
     pub(crate) first: [u32; 3],
     /// The number of the card's first completion queue.

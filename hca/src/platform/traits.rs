@@ -78,8 +78,8 @@ pub unsafe trait Platform: DelayNs {
     ///
     /// # Safety
     ///
-    /// `memory` was allocated with this `layout` and `usage`, and neither
-    /// CPU nor card will touch it again.
+    /// `memory` was allocated with this `layout` and `usage`, and neither CPU nor card will touch
+    /// it again.
     unsafe fn free(&mut self, memory: NonNull<u8>, layout: Layout, usage: Usage);
 
     /// Where the card finds the [`PAGE_SIZE`] bytes at `page`, unless it cannot reach them. Both

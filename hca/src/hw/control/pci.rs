@@ -19,8 +19,6 @@ pub const REGISTERS_SIZE: u64 = 1 << 20;
 pub const DOORBELLS_SIZE: u64 = 8 << 20;
 /// How many MSI-X vectors there are.
 pub const VECTORS: usize = 32;
-/// Configuration words that must not be saved or restored around a reset.
-pub const SPECIAL_WORDS: [u16; 2] = [0x58, 0x5c];
 
 /// One of the card's three 64-bit memory BARs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -12,6 +12,15 @@ pub const fn static_rate(rate: Rate) -> u8 {
     matches!(rate.megabits(), Some(..10_000)) as u8
 }
 
+/// The rate that a [`static_rate`] code stands for.
+#[inline(always)]
+pub(crate) const fn path_rate(code: u8) -> Rate {
+    match code {
+        1 => Rate::SDR_1X,
+        _ => Rate::new(0),
+    }
+}
+
 /// An address vector as it lies in memory.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[derive(FromBytes, IntoBytes, Immutable, KnownLayout, Unaligned)]
@@ -82,10 +91,7 @@ impl AddressVectorEntry {
             lid: Lid(lids as u16),
             service_level: ServiceLevel::new((class >> 28) as u8),
             path_bits: (lids >> 16) as u8 & 0x7f,
-            rate: match limits >> 8 & 7 {
-                1 => Rate::SDR_1X,
-                _ => Rate::new(0),
-            },
+            rate: path_rate((limits >> 8) as u8 & 7),
             global: is_set(lids, 23).then(|| GlobalRoute {
                 gid: self.gid,
                 source_index: ((limits >> 16) as u8 & 0x3f)

@@ -9,6 +9,7 @@ mod doorbell;
 mod link;
 mod segment;
 
+pub(crate) use address_vector::path_rate;
 pub use address_vector::{AddressVectorEntry, static_rate};
 pub use cqe::{Cqe, CqeFailure, CqeOutcome, CqeSuccess, Side, Syndrome};
 pub use doorbell::{CqCommand, Doorbell, EqCommand};
