@@ -5,7 +5,8 @@
 //! adapter.
 //!
 //! Memory is owned. Posting moves a [`Buffer`] to its queue, and exactly one of these gives it
-//! back: its [`Completion`], a [`Refused`] post, [`Queues::drain`], or the destruction of the queue.
+//! back: its [`Completion`], a [`Refused`] post, [`Queues::drain`], or the reset or destruction
+//! of the queue.
 
 mod address;
 mod borrowed;

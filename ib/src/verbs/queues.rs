@@ -38,7 +38,8 @@ pub enum Notify {
 /// Posting work and collecting its completions. Nothing here blocks.
 ///
 /// Every request that is accepted yields exactly one completion, in order within its queue, unless
-/// the queue is destroyed first. A queue pair in the error state accepts requests and flushes them.
+/// the queue is reset or destroyed first. A queue pair in the error state accepts requests and
+/// flushes them.
 pub trait Queues {
     /// Registered memory.
     type Buffer: Buffer;
