@@ -18,7 +18,7 @@ use crate::{Context, Storage, mad};
 /// The control verbs that one client may issue in one poll, give or take its last step.
 const VERBS_PER_POLL: u32 = 16;
 /// The most datagrams, and the most events, that one poll takes.
-pub(crate) const INPUTS_PER_POLL: usize = 32;
+const INPUTS_PER_POLL: usize = 32;
 /// How many device events are kept for the user.
 const KEPT_EVENTS: usize = 16;
 

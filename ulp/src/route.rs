@@ -47,7 +47,7 @@ impl Cidr {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
 pub enum Resolution {
-    /// It goes on, or waits for the link. Ask again once [`Resolver::epoch`] has changed.
+    /// It goes on, or waits for the link. Ask again after a later poll.
     Pending,
     /// This way leads to the peer.
     Found(Path),
@@ -64,7 +64,7 @@ pub trait Resolver<D: Control> {
     fn resolve(&mut self, cx: &mut Context<'_, '_, D>, peer: IpAddr) -> Resolution;
 
     /// Says that the path found for `peer` led nowhere, so that the next search starts afresh.
-    fn forget(&mut self, cx: &mut Context<'_, '_, D>, peer: IpAddr);
+    fn forget(&mut self, peer: IpAddr);
 
     /// A number that changes whenever a pending search may have ended.
     fn epoch(&self) -> u32;

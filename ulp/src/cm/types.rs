@@ -170,7 +170,7 @@ pub enum Cause {
     /// The peer refused it, or gave up on it.
     #[error("rejected: {0}")]
     Rejected(RejectReason),
-    /// The peer never answered while it was being set up.
+    /// While it was being set up, the peer never answered or this end never decided.
     #[error("the peer did not answer")]
     TimedOut,
     /// The peer has used its queue pair for another connection, so it forgot this one.

@@ -187,7 +187,7 @@ impl<'s, D: Control> Interface<'s, D> {
     }
 
     /// Makes the next search for `peer` start afresh.
-    pub(crate) fn forget(&mut self, _: &mut Context<'_, '_, D>, peer: IpAddr) {
+    pub(crate) fn forget(&mut self, peer: IpAddr) {
         let engine = &mut self.engine;
         let own = engine.has_address(peer).then_some(engine.carrier.gid);
         if let Some(gid) = own.or(engine.neighbours.forget(peer)) {

@@ -108,7 +108,7 @@ impl<D: Control> Pools<D> {
 pub(super) struct Ring {
     depth: u16,
     low: u16,
-    pub(super) posted: u16,
+    posted: u16,
 }
 
 impl Ring {

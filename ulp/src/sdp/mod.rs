@@ -33,8 +33,7 @@ mod wire;
 use core::task::Poll;
 
 pub use config::{Config, Options, Version, ZeroCopy};
-pub use connection::{Returned, SocketState, Urgent};
-pub use engine::ListenerState;
+pub use connection::{Returned, Urgent};
 pub(crate) use engine::Sdp;
 pub use error::{Error, Violation};
 pub use socket::{Readiness, Socket, State};

@@ -4,16 +4,14 @@ use core::fmt;
 
 use tavor_ib::verbs::Control;
 
-use super::{ListenerState, SocketState};
+use super::connection::SocketState;
+use super::engine::ListenerState;
 use crate::tools::{Heap, Slot, Store};
 
 /// Room for sockets and listeners, from a [`Memory`] or an allocator.
-#[derive(Debug)]
 pub struct Storage<'s, D: Control> {
-    /// One for each connection, including those not yet accepted and those still closing.
-    pub sockets: Store<'s, Slot<SocketState<D>>>,
-    /// One for each port listened on.
-    pub listeners: Store<'s, Slot<ListenerState>>,
+    pub(super) sockets: Store<'s, Slot<SocketState<D>>>,
+    pub(super) listeners: Store<'s, Slot<ListenerState>>,
 }
 
 impl<D: Control> Storage<'_, D> {
@@ -30,9 +28,9 @@ impl<D: Control> Storage<'_, D> {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
 pub struct Sizes {
-    /// Connections; 16 by default.
+    /// Connections, including those not yet accepted and those still closing; 16 by default.
     pub sockets: usize,
-    /// Listeners; 4 by default.
+    /// Ports listened on; 4 by default.
     pub listeners: usize,
 }
 
@@ -72,6 +70,12 @@ impl<D: Control, const SOCKETS: usize, const LISTENERS: usize> Memory<D, SOCKETS
 impl<D: Control, const S: usize, const L: usize> Default for Memory<D, S, L> {
     fn default() -> Self {
         Self::new()
+    }
+}
+
+impl<D: Control> fmt::Debug for Storage<'_, D> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Storage").finish_non_exhaustive()
     }
 }
 

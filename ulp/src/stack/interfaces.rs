@@ -136,11 +136,11 @@ impl<D: Control> Resolver<D> for Interfaces<'_, D> {
         resolution.unwrap_or(Resolution::Unreachable)
     }
 
-    fn forget(&mut self, cx: &mut Context<'_, '_, D>, peer: IpAddr) {
+    fn forget(&mut self, peer: IpAddr) {
         if let Some((key, _)) = self.choose(peer)
             && let Some(interface) = self.table.get_mut(key)
         {
-            interface.forget(&mut cx.on_behalf_of(client(key)), peer);
+            interface.forget(peer);
         }
     }
 
@@ -207,7 +207,7 @@ impl<'s, D: Control> Stack<'s, D> {
     /// Starts the search for the path to `peer`, for a connection of the caller's own, or says how
     /// it stands. Call it straight after a poll, and again after each while it is pending.
     pub fn resolve(&mut self, peer: IpAddr) -> Resolution {
-        let mut cx = self.management.context_of(Client::USER, &mut self.device);
+        let mut cx = self.management.context(&mut self.device);
         self.interfaces.resolve(&mut cx, peer)
     }
 }

@@ -14,6 +14,7 @@ pub use interfaces::InterfaceId;
 #[cfg(feature = "sdp")]
 pub use sockets::HostMemory;
 
+#[cfg(feature = "sdp")]
 use crate::context::Client;
 use crate::tools::Store;
 use crate::{Context, Management, Storage};
@@ -146,7 +147,7 @@ impl<'s, D: Control> Stack<'s, D> {
 
     /// The connection manager and the subnet administrator, for queue pairs of the caller's own.
     pub fn context(&mut self) -> Context<'_, 's, D> {
-        self.management.context_of(Client::USER, &mut self.device)
+        self.management.context(&mut self.device)
     }
 
     /// As [`Management::next_event`].

@@ -12,7 +12,7 @@ use crate::{Cidr, Memory, ipoib};
 
 /// All the storage of [`Stack::host`], for a `static`: one interface and `SOCKETS` sockets.
 ///
-/// The connection manager's `CONNECTIONS` are those of SDP, IPoIB (8) and the caller together.
+/// The connection manager's `CONNECTIONS` are those of SDP and the caller together.
 pub struct HostMemory<'s, D: Control, const SOCKETS: usize = 4, const CONNECTIONS: usize = 32> {
     stack: Memory<'s, D, CONNECTIONS>,
     interface: ipoib::Memory<D>,

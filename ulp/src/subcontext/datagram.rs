@@ -67,7 +67,7 @@ pub enum HaltCause {
 /// A stop, with the buffer that it left in hand.
 pub type Halt<B> = verbs::Refused<Option<B>, HaltCause>;
 
-/// A UD queue pair whose buffers are posted again, whole, as soon as their packets are handled or copied.
+/// A UD queue pair whose buffers are posted again, whole, once their packets have been passed on.
 pub struct DatagramQueue<Q: Queues> {
     /// The queues that it is on.
     pub queues: Q,

@@ -5,6 +5,7 @@ mod index;
 mod queue;
 mod table;
 mod timers;
+#[cfg(feature = "mad")]
 mod waker;
 
 pub use cells::Key;
@@ -13,7 +14,8 @@ pub use queue::Queue;
 #[cfg(feature = "mad")]
 pub(crate) use table::Entry;
 pub use table::{Slot, Table};
-pub use waker::WakerSlot;
+#[cfg(feature = "mad")]
+pub(crate) use waker::WakerSlot;
 
 /// A run of items that is borrowed (from `&mut [T]`) or owned (from a `Vec`).
 pub type Store<'s, T> = managed::ManagedSlice<'s, T>;

@@ -3,17 +3,16 @@
 use core::task::Waker;
 
 /// Holds the waker of the one task that waits for something.
-#[derive(Debug, Default)]
-pub struct WakerSlot(Option<Waker>);
+pub(crate) struct WakerSlot(Option<Waker>);
 
 impl WakerSlot {
     /// A slot with nobody waiting.
-    pub const fn new() -> Self {
+    pub(crate) const fn new() -> Self {
         Self(None)
     }
 
     /// Keeps `waker`. Another task that was waiting here is woken, so that it can wait again.
-    pub fn register(&mut self, waker: &Waker) {
+    pub(crate) fn register(&mut self, waker: &Waker) {
         if !self.0.as_ref().is_some_and(|held| held.will_wake(waker)) {
             self.wake();
             self.0 = Some(waker.clone());
@@ -22,7 +21,7 @@ impl WakerSlot {
 
     /// Wakes the waiting task, if there is one, once.
     #[inline]
-    pub fn wake(&mut self) {
+    pub(crate) fn wake(&mut self) {
         if let Some(waker) = self.0.take() {
             waker.wake();
         }

@@ -1,9 +1,7 @@
-//! A connection's resources, its timers, and the ways in which it ends.
+//! A connection's resources, and the ways in which it ends.
 
-use core::mem;
-
-use tavor_ib::verbs::{Control, QpConfig, RemoteMemory, Service};
-use tavor_ib::{Duration, Instant, Qpn, RemoteKey};
+use tavor_ib::verbs::{Control, QpConfig, Service};
+use tavor_ib::{Instant, Qpn};
 
 use super::write::Closing;
 use super::{Owner, Phase, SocketState, Work};
@@ -11,44 +9,7 @@ use crate::Context;
 use crate::cm::Peer;
 use crate::sdp::credit::{Class, Credits};
 use crate::sdp::wire::{Extension, Flags, Greeting, Kind};
-use crate::sdp::{Config, Error, Options, ZeroCopy};
-
-/// How long an advert may stand idle before its bytes are sent the plain way.
-const ADVERT_PATIENCE: Duration = Duration::from_millis(100);
-
-/// How long a failed queue pair may take to flush, or AbortConn to arrive.
-const LAST_WORDS: Duration = Duration::from_secs(10);
-
-/// The least pause before asking a busy listener again, in microseconds. It doubles five times.
-const PAUSE: u32 = 1 << 14;
-
-/// What the deadlines are counted from. Only a poll knows the time, so other calls leave marks.
-pub(super) struct Clock {
-    /// When a message last moved; while connecting, when that began.
-    active: Instant,
-    probed: Instant,
-    /// When the pause before another request, or the wait on an advert, is over.
-    alarm: Option<Instant>,
-    /// Whether a deadline may have come closer, and whether the wait on an advert begins anew.
-    stale: bool,
-    advert: bool,
-    pauses: u8,
-    pub(super) probing: bool,
-}
-
-impl Clock {
-    pub(super) const fn new() -> Self {
-        Self {
-            active: Instant::ZERO,
-            probed: Instant::ZERO,
-            alarm: None,
-            stale: true,
-            advert: false,
-            pauses: 0,
-            probing: false,
-        }
-    }
-}
+use crate::sdp::{Config, Error, ZeroCopy};
 
 impl<D: Control> SocketState<D> {
     /// Makes the buffers and the queue pair. After a failure, [`Self::dismantle`] frees either.
@@ -96,29 +57,6 @@ impl<D: Control> SocketState<D> {
         self.retime();
     }
 
-    /// Gives this attempt to connect up, and makes another after a pause that grows each time.
-    pub(crate) fn pause(&mut self, cx: &mut Context<'_, '_, D>) {
-        self.dismantle(cx);
-        // Chance spreads those who were turned away together, so that they do not return together.
-        let least = PAUSE << self.clock.pauses.min(5);
-        let pause = Duration::from_micros((least | cx.random() & (least - 1)).into());
-        self.clock.pauses = self.clock.pauses.saturating_add(1);
-        self.clock.alarm = Some(cx.now + pause);
-        self.phase = Phase::Pausing;
-        self.retime();
-    }
-
-    /// Has the next poll work out the deadline again.
-    pub(crate) fn retime(&mut self) {
-        self.clock.stale = true;
-        self.wants_poll = true;
-    }
-
-    pub(super) fn time_advert(&mut self) {
-        self.clock.advert = true;
-        self.retime();
-    }
-
     #[inline]
     pub(crate) fn is_closed_both_ways(&self) -> bool {
         self.incoming.closed && self.outgoing.is_closed()
@@ -145,93 +83,14 @@ impl<D: Control> SocketState<D> {
         if over {
             self.phase = Phase::Ending;
         }
-        if !self.is_connecting() || self.local.is_none() {
-            self.clock.active = now;
-        }
         self.wants_poll = false;
-        if mem::take(&mut self.clock.advert) {
-            self.clock.alarm = Some(now + ADVERT_PATIENCE);
-        }
-        // Lingering begins with whichever completion is the last.
-        mem::take(&mut self.clock.stale) || self.outgoing.is_closed()
+        self.keep_time(now)
     }
 
     /// Whether an offer waits to see if the user reads or lends a buffer.
     #[inline]
     pub(crate) fn awaits_reader(&self) -> bool {
         self.sink.has_offer()
-    }
-
-    /// When it gives up, if nothing happens.
-    fn expiry(&self) -> Option<Instant> {
-        let Options {
-            linger,
-            idle_timeout,
-            ..
-        } = self.options;
-        let unwanted = self.owner == Owner::Nobody || self.incoming.closed;
-        let lingers = unwanted && self.outgoing.is_closed() && self.outgoing.in_flight == 0;
-        let span = match self.phase {
-            Phase::Open if lingers => idle_timeout.map_or(linger, |idle| idle.min(linger)),
-            Phase::Open => idle_timeout?,
-            Phase::Aborting | Phase::Draining => LAST_WORDS,
-            Phase::Ending | Phase::Ended => return None,
-            _ => self.options.connect_timeout,
-        };
-        Some(self.clock.active + span)
-    }
-
-    fn next_probe(&self) -> Option<Instant> {
-        let interval = self.options.keepalive.filter(|_| self.phase == Phase::Open);
-        Some(self.clock.active.max(self.clock.probed) + interval?)
-    }
-
-    /// When to call [`Self::expire`]. Traffic puts deadlines off without telling anybody, so that
-    /// a message never touches the timers; the call then finds nothing to do.
-    pub(crate) fn deadline(&self) -> Option<Instant> {
-        let chore = Instant::earliest(self.clock.alarm, self.next_probe());
-        Instant::earliest(chore, self.expiry())
-    }
-
-    pub(crate) fn expire(&mut self, device: &mut D, now: Instant) {
-        let due = |deadline: Option<Instant>| deadline.is_some_and(|deadline| deadline <= now);
-        if due(self.expiry()) {
-            self.fail(match self.phase {
-                Phase::Resolving => Error::Unreachable,
-                _ => Error::TimedOut,
-            });
-        }
-        if self.clock.alarm.take_if(|alarm| *alarm <= now).is_some() {
-            if self.phase == Phase::Pausing {
-                self.phase = Phase::Starting;
-                self.wants_poll = true;
-            }
-            self.cancel_source_advert();
-            self.sink.decline();
-            self.transmit(device);
-        }
-        if due(self.next_probe()) {
-            self.clock.probed = now;
-            self.probe(device);
-        }
-    }
-
-    /// Sends an empty RDMA write, which the peer's adapter acknowledges and its host never sees.
-    fn probe(&mut self, device: &mut D) {
-        let Some(qp) = self.qp.filter(|_| !self.clock.probing) else {
-            return;
-        };
-        let nowhere = RemoteMemory {
-            address: 0,
-            key: RemoteKey(0),
-        };
-        match device.write(qp, None, nowhere, Work::Probe.tag(self.key)) {
-            Ok(()) => {
-                self.outstanding += 1;
-                self.clock.probing = true;
-            }
-            Err(refused) => self.fail(refused.error.into()),
-        }
     }
 
     /// Ends the connection without another message.
@@ -275,7 +134,7 @@ impl<D: Control> SocketState<D> {
     }
 
     /// Disconnects and destroys the queue pair, which closes every way into lent buffers.
-    fn dismantle(&mut self, cx: &mut Context<'_, '_, D>) {
+    pub(super) fn dismantle(&mut self, cx: &mut Context<'_, '_, D>) {
         if let Some(connection) = self.cm.take() {
             cx.release(connection);
         }

@@ -2,9 +2,10 @@
 //!
 //! Of each direction's two ends the *source* sends and the *sink* receives. `write` and `read` copy
 //! bytes through the connection's own buffers, `source` and `sink` move lent buffers by RDMA,
-//! `transmit` posts what credit allows, `complete` takes completions and `life` opens, times and
-//! ends it all.
+//! `transmit` posts what credit allows, `complete` takes completions, `clock` keeps the
+//! deadlines and `life` opens and ends it all.
 
+mod clock;
 mod complete;
 mod life;
 mod loan;
@@ -14,7 +15,6 @@ mod source;
 mod transmit;
 mod write;
 
-use core::fmt;
 use core::net::SocketAddr;
 
 use tavor_ib::verbs::{Control, Pool, Tag};
@@ -95,8 +95,8 @@ impl Work {
     }
 }
 
-/// The state of one socket. It is public only so that its storage can be named.
-pub struct SocketState<D: Control> {
+/// The state of one socket.
+pub(crate) struct SocketState<D: Control> {
     key: Key,
     pub(super) phase: Phase,
     pub(super) owner: Owner,
@@ -116,7 +116,7 @@ pub struct SocketState<D: Control> {
     notices: transmit::Notices,
     source: source::Source<D>,
     sink: sink::Sink<D>,
-    clock: life::Clock,
+    clock: clock::Clock,
     pub(super) options: Options,
     pub(super) cm: Option<cm::Connection>,
     pub(super) local: Option<SocketAddr>,
@@ -143,7 +143,7 @@ impl<D: Control> SocketState<D> {
             notices: transmit::Notices::new(),
             source: source::Source::new(),
             sink: sink::Sink::new(),
-            clock: life::Clock::new(),
+            clock: clock::Clock::new(),
             options,
             cm: None,
             local: None,
@@ -184,17 +184,6 @@ impl<D: Control> SocketState<D> {
             // Only a faulty device hands back a stranger's buffer, and leaking that is safe.
             let _ = pool.put(buffer);
         }
-    }
-}
-
-impl<D: Control> fmt::Debug for SocketState<D> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("SocketState")
-            .field("phase", &self.phase)
-            .field("remote", &self.remote)
-            .field("error", &self.error)
-            .field("credits", &self.credits)
-            .finish_non_exhaustive()
     }
 }
 

@@ -227,7 +227,7 @@ fn closed<D: Control>(
     let error = match cause {
         Cause::Device(error) => return socket.fail(error.into()),
         Cause::TimedOut | Cause::PathLost if requesting => {
-            resolver.forget(cx, socket.remote.ip());
+            resolver.forget(socket.remote.ip());
             return socket.pause(cx);
         }
         Cause::Stale

@@ -15,9 +15,8 @@ use crate::{Context, Token};
 /// Tells a listener's token from a socket's.
 const LISTENER: u64 = 1 << 48;
 
-/// The state of one listener. It is public only so that its storage can be named.
-#[derive(Debug)]
-pub struct ListenerState {
+/// The state of one listener.
+pub(crate) struct ListenerState {
     cm: cm::Listener,
     pub(super) port: u16,
     /// How many more connections it may hold before one is accepted.

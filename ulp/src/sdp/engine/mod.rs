@@ -9,7 +9,7 @@ use core::fmt;
 use tavor_ib::Instant;
 use tavor_ib::verbs::{self, Control, Notify};
 
-pub use listener::ListenerState;
+pub(super) use listener::ListenerState;
 
 use super::connection::{Owner, Phase, SocketState};
 use super::{Config, Error, Storage};
@@ -32,7 +32,7 @@ type News = Queue<2>;
 pub(crate) struct Sdp<'s, D: Control> {
     pub(super) sockets: Table<'s, SocketState<D>>,
     listeners: Table<'s, ListenerState>,
-    pub(super) config: Config,
+    config: Config,
     cqs: heapless::Vec<D::Cq, MAX_CQS>,
     /// A bit for each of those that has failed.
     failed_cqs: u8,
