@@ -97,9 +97,7 @@ impl Node for BareAdapter {
     }
 
     fn receive_damaged(&mut self, arrival: PortNumber) {
-        if let Some(port) = self.agent.port_mut(arrival) {
-            port.counters.receive_errors += 1;
-        }
+        self.agent.count_damaged(arrival);
     }
 
     fn work(&mut self, _: &mut Context<'_>) {}

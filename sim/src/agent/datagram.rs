@@ -1,31 +1,12 @@
-//! A MAD with its addresses, and the seam behind which a manager lives on a switch.
-
-use std::any::Any;
-use std::fmt::Debug;
+//! A MAD with its addresses.
 
 use tavor_ib::mad::subnet::Smp;
 use tavor_ib::mad::{self, Header, Mad};
 use tavor_ib::packet::{Bth, Deth, Grh, Headers, Lrh, Opcode, Operation};
 use tavor_ib::verbs::{GlobalRoute, Service};
-use tavor_ib::{Instant, Lid, PKey, Psn, QKey, Qpn, ServiceLevel, VirtualLane};
+use tavor_ib::{Lid, PKey, Psn, QKey, Qpn, ServiceLevel, VirtualLane};
 
 const SEND: Opcode = Opcode::new(Service::Ud, Operation::SendOnly);
-
-/// A program that runs on a switch and talks through its port 0, as a managed switch's subnet
-/// manager does.
-pub trait Resident: Any + Debug + Send {
-    /// Takes a MAD for port 0 that the switch's own agents did not answer.
-    fn receive(&mut self, now: Instant, datagram: Datagram);
-
-    /// The next MAD to send. The switch takes a directed one through its first step.
-    fn poll(&mut self, now: Instant) -> Option<Datagram>;
-
-    /// When to call [`Resident::poll`] if nothing arrives first, which may be in the past.
-    fn poll_at(&self) -> Option<Instant>;
-
-    /// Whether port 0 should say that a subnet manager runs there.
-    fn is_manager(&self) -> bool;
-}
 
 /// A MAD, with what its packet's headers say.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -4,8 +4,7 @@ use tavor_ib::mad::Header;
 use tavor_ib::mad::subnet::{NodeInfo, NodeKind};
 use tavor_ib::{Guid, PortNumber};
 
-/// Mellanox's OUI.
-const VENDOR: u32 = 0x02c9;
+pub(crate) const MELLANOX_OUI: u32 = 0x02c9;
 
 /// The fixed facts about a node.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -51,7 +50,7 @@ impl Identity {
             system_guid: guid,
             port_guids: vec![guid],
             description: description.into(),
-            vendor: VENDOR,
+            vendor: MELLANOX_OUI,
             device: 0xb924,
             revision: 0xa1,
         }

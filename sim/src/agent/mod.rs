@@ -8,6 +8,7 @@ mod identity;
 mod performance;
 mod port;
 mod port_info;
+mod resident;
 mod subnet;
 mod trap;
 
@@ -20,12 +21,14 @@ use tavor_ib::{Instant, PortNumber, PortState};
 
 pub use bare_adapter::BareAdapter;
 pub use counters::{Counters, Traffic};
-pub use datagram::{Datagram, Resident};
+pub use datagram::Datagram;
 pub use identity::Identity;
+pub(crate) use identity::MELLANOX_OUI;
 pub use port::Port;
+pub use resident::Resident;
 
-/// A switch's own port, which holds its addresses.
-const SWITCH_PORT: PortNumber = PortNumber(0);
+/// A switch's own port, which holds its addresses and its agents.
+pub(crate) const SWITCH_PORT: PortNumber = PortNumber(0);
 
 /// Something that the node around an [`Agent`] must act on, once any response is on its way.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -79,7 +82,7 @@ impl Agent {
     }
 
     /// The same, for firmware that is told its GUIDs.
-    pub fn info_mut(&mut self) -> &mut NodeInfo {
+    pub(crate) fn info_mut(&mut self) -> &mut NodeInfo {
         &mut self.info
     }
 
@@ -106,12 +109,19 @@ impl Agent {
 
     /// Whether `number` takes a data packet now. One that finds the port Armed makes it Active.
     #[inline]
-    pub fn admit_data(&mut self, number: PortNumber) -> bool {
+    pub(crate) fn admit_data(&mut self, number: PortNumber) -> bool {
         let state = self.port(number).map(Port::state);
         if state == Some(PortState::Armed) {
             self.enter(number, PortState::Active);
         }
         state >= Some(PortState::Armed)
+    }
+
+    /// Counts a packet that arrived on `number` damaged.
+    pub(crate) fn count_damaged(&mut self, number: PortNumber) {
+        if let Some(port) = self.port_mut(number) {
+            port.counters.receive_errors += 1;
+        }
     }
 
     /// Replaces the capability mask of `number`, and tells its manager of a change.
@@ -147,7 +157,7 @@ impl Agent {
     /// Like [`Agent::process`], for a node with subnet attributes of its own. `extension` is given
     /// each valid Get or Set of an attribute unknown here; it fills in the data and returns the
     /// status, or `None` if it does not know the attribute either.
-    pub fn process_with(
+    pub(crate) fn process_with(
         &mut self,
         now: Instant,
         arrival: PortNumber,
@@ -176,12 +186,12 @@ impl Agent {
         usize::from(number.0).wrapping_sub(self.first_port.into())
     }
 
-    fn is_switch(&self) -> bool {
+    pub(crate) fn is_switch(&self) -> bool {
         self.info.kind == NodeKind::SWITCH
     }
 
     /// The port whose addresses and key apply to what comes in by `arrival`.
-    fn addressed(&self, arrival: PortNumber) -> PortNumber {
+    pub(crate) fn addressed(&self, arrival: PortNumber) -> PortNumber {
         if self.is_switch() {
             SWITCH_PORT
         } else {

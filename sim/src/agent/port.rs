@@ -74,7 +74,7 @@ impl Port {
     }
 
     /// The same, for firmware that is told the port's limits or resets its counters.
-    pub fn info_mut(&mut self) -> &mut PortInfo {
+    pub(crate) fn info_mut(&mut self) -> &mut PortInfo {
         &mut self.info
     }
 
@@ -121,7 +121,7 @@ impl Port {
     }
 
     /// Replaces its own GUID, for firmware that is told it.
-    pub fn set_guid(&mut self, guid: Guid) {
+    pub(crate) fn set_guid(&mut self, guid: Guid) {
         if let Some(own) = self.guids.first_mut() {
             *own = guid;
         }
@@ -134,7 +134,7 @@ impl Port {
     }
 
     /// Whether `gid` is one of its GIDs, under the subnet's prefix or the default one.
-    pub fn has_gid(&self, gid: Gid) -> bool {
+    pub(crate) fn has_gid(&self, gid: Gid) -> bool {
         let prefixes = [self.info.prefix.get(), Gid::DEFAULT_PREFIX];
         prefixes.contains(&gid.prefix()) && gid.guid().0 != 0 && self.guids.contains(&gid.guid())
     }
@@ -147,19 +147,19 @@ impl Port {
 
     /// The same on a switch, for data that came in by `arrival`.
     #[inline]
-    pub fn lane_from(&self, arrival: PortNumber, level: ServiceLevel) -> VirtualLane {
+    pub(crate) fn lane_from(&self, arrival: PortNumber, level: ServiceLevel) -> VirtualLane {
         let table = self.lanes.get(usize::from(arrival.0));
         table.map_or(VirtualLane::new(0), |table| table.lane(level))
     }
 
     /// Counts a packet refused for its partition.
-    pub fn count_pkey_violation(&mut self) {
+    pub(crate) fn count_pkey_violation(&mut self) {
         let count = &mut self.info.pkey_violations;
         count.set(count.get().saturating_add(1));
     }
 
     /// Counts a datagram refused for its Q_Key.
-    pub fn count_qkey_violation(&mut self) {
+    pub(crate) fn count_qkey_violation(&mut self) {
         let count = &mut self.info.qkey_violations;
         count.set(count.get().saturating_add(1));
     }

@@ -17,7 +17,7 @@ pub enum Part {
 
 impl Part {
     /// Its PCI device id.
-    pub const fn device_id(self) -> u16 {
+    pub(super) const fn device_id(self) -> u16 {
         match self {
             Self::Mt23108 => pci::DEVICE_TAVOR,
             Self::Mt25208 => pci::DEVICE_ARBEL_COMPATIBLE,

@@ -134,9 +134,7 @@ impl Node for Chip {
     }
 
     fn receive_damaged(&mut self, port: PortNumber) {
-        if let Some(port) = self.engine.agent.port_mut(port) {
-            port.counters.receive_errors += 1;
-        }
+        self.engine.agent.count_damaged(port);
     }
 
     fn work(&mut self, cx: &mut Context<'_>) {

@@ -33,6 +33,7 @@ mod nodes;
 mod options;
 mod packet;
 mod place;
+mod recording;
 mod shared;
 mod step;
 mod tap;

@@ -49,16 +49,11 @@ enum SubnetManager {
 }
 
 impl FabricOptions {
-    /// Whether the built-in subnet manager is to run.
-    pub fn has_manager(&self) -> bool {
-        self.sm == SubnetManager::Builtin
-    }
-
     /// The fabric that the options ask for, still without its peers.
     pub fn builder(&self) -> Result<Builder, FabricError> {
         let mut builder = Fabric::builder()
             .places(FREE_PLACES + self.peers.len())
-            .manager(self.has_manager())
+            .manager(self.sm == SubnetManager::Builtin)
             .loss(self.loss)
             .seed(self.seed);
         if let Some(path) = &self.topology {

@@ -1,17 +1,13 @@
 //! Seeing packets go by, and adding some.
 
-use std::fs::File;
-use std::io::{self, BufWriter, Write};
-use std::path::Path;
 use std::sync::mpsc::{Receiver, channel};
 
 use tavor_ib::Instant;
 use tavor_ib::mad::{AttributeId, Class, Mad};
 use tavor_ib::packet::{Headers, Operation};
 
-use super::watch::Capture;
-use super::{Endpoint, Fabric, FabricError, Packet};
-use crate::capture::{Summary, Writer};
+use super::{Endpoint, Fabric, Packet};
+use crate::capture::Summary;
 
 /// A packet on a link, as a tap or a fault's predicate sees it.
 #[derive(Clone, Copy, Debug)]
@@ -77,7 +73,6 @@ impl Fabric {
     /// let operations = fabric.tap(|packet| packet.operation());
     /// fabric.run_until_idle();
     /// let seen: Vec<_> = operations.try_iter().collect();
-    /// # assert!(seen.is_empty());
     /// ```
     #[must_use = "the tap is removed when this is dropped"]
     pub fn tap<T: Send + 'static>(
@@ -95,54 +90,5 @@ impl Fabric {
     #[must_use = "the packet may have been dropped"]
     pub fn send_from(&mut self, from: Endpoint, packet: Packet) -> bool {
         self.network.send(from, packet)
-    }
-
-    /// Writes every packet from now on to a new file at `path`, as it leaves its sender.
-    pub fn capture(&mut self, path: impl AsRef<Path>) -> Result<(), FabricError> {
-        let name = path.as_ref().display().to_string();
-        match File::create(path) {
-            Ok(file) => self.start_capture(name, Box::new(file)),
-            Err(cause) => Err(FabricError::Capture(name, cause)),
-        }
-    }
-
-    /// As [`Fabric::capture`], but to any writer.
-    pub fn capture_to(&mut self, out: impl Write + Send + 'static) -> Result<(), FabricError> {
-        self.start_capture("stream".into(), Box::new(out))
-    }
-
-    fn start_capture(
-        &mut self,
-        name: String,
-        out: Box<dyn Write + Send>,
-    ) -> Result<(), FabricError> {
-        self.finish_capture()?;
-        let begin = || -> io::Result<_> {
-            let mut writer = Writer::new(BufWriter::with_capacity(1 << 16, out))?;
-            writer.flush().map(|()| writer)
-        };
-        let writer = begin().map_err(|cause| FabricError::Capture(name.clone(), cause))?;
-        self.watch().capture = Some(Capture {
-            name,
-            writer: Ok(writer),
-        });
-        Ok(())
-    }
-
-    /// Whether a write to the capture has failed, which ends it. [`Fabric::finish_capture`] says why.
-    pub fn capture_failed(&self) -> bool {
-        let capture = self.watch.as_ref().and_then(|watch| watch.capture.as_ref());
-        capture.is_some_and(|capture| capture.writer.is_err())
-    }
-
-    /// Ends the capture, if there is one, and reports the first write that failed. Dropping the
-    /// fabric ends it too, but can report nothing.
-    pub fn finish_capture(&mut self) -> Result<(), FabricError> {
-        let capture = self.watch.as_mut().and_then(|watch| watch.capture.take());
-        let Some(Capture { name, writer }) = capture else {
-            return Ok(());
-        };
-        let written = writer.and_then(|mut writer| writer.flush());
-        written.map_err(|cause| FabricError::Capture(name, cause))
     }
 }

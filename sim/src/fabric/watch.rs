@@ -1,31 +1,13 @@
 //! The slow path of a packet, taken only once there is a capture, a tap or a fault.
 
-use std::io::{self, BufWriter, Write};
-
 use super::fault::{Effect, Event};
 use super::network::InFlight;
+use super::recording::Capture;
 use super::{Fabric, Fault, Sighting};
-use crate::capture::{Writer, crc};
+use crate::capture::crc;
 
-type Sink = Writer<BufWriter<Box<dyn Write + Send>>>;
 /// Returns false once nobody is listening.
 type Tap = Box<dyn FnMut(&Sighting<'_>) -> bool + Send>;
-
-pub(super) struct Capture {
-    pub name: String,
-    /// The writer, until its first failure.
-    pub writer: io::Result<Sink>,
-}
-
-impl Capture {
-    fn attempt(&mut self, write: impl FnOnce(&mut Sink) -> io::Result<()>) {
-        if let Ok(writer) = &mut self.writer
-            && let Err(cause) = write(writer)
-        {
-            self.writer = Err(cause);
-        }
-    }
-}
 
 /// Everything that wants to see packets.
 #[derive(Default)]
@@ -40,12 +22,6 @@ pub(super) struct Watch {
 impl Fabric {
     pub(super) fn watch(&mut self) -> &mut Watch {
         self.watch.get_or_insert_default()
-    }
-
-    pub(super) fn flush_capture(&mut self) {
-        if let Some(capture) = self.watch.as_mut().and_then(|watch| watch.capture.as_mut()) {
-            capture.attempt(Sink::flush);
-        }
     }
 
     /// Shows a packet to whatever is watching its link, which is its first if `leaving`. Returns the

@@ -71,11 +71,6 @@ impl Manager {
         self.subnet.end(At::HOME).map(subnet::EndPort::guid)
     }
 
-    /// The LID that it has chosen for `port`, which keeps it while absent.
-    pub fn lid_of(&self, port: Guid) -> Option<Lid> {
-        self.lids.of(port)
-    }
-
     /// Whether every port that it has found is configured and every route written.
     pub fn is_settled(&self) -> bool {
         self.running && self.exchanges.is_idle() && self.plan.is_idle()

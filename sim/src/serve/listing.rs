@@ -1,6 +1,5 @@
 //! Tables that show a running fabric to a person.
 
-use tavor_ib::mad::subnet::NodeKind;
 use tavor_ib::{Lid, PortNumber, PortState};
 
 use super::machines::Machines;
@@ -15,7 +14,7 @@ pub(super) fn nodes(fabric: &Fabric, machines: &Machines) -> String {
             _ if machines.contains(node) => "vm",
             Some(place) if place.taken => "host",
             Some(_) => "free",
-            None if agent.is_some_and(is_switch) => "switch",
+            None if agent.is_some_and(Agent::is_switch) => "switch",
             None => "adapter",
         };
         let guid = agent.map(|agent| agent.info().node_guid.get());
@@ -29,13 +28,9 @@ pub(super) fn ports(fabric: &Fabric, only: Option<NodeId>) -> String {
     let rows = cabled(fabric, only).map(|(end, peer)| {
         let agent = fabric.agent(end.node);
         let state = port(fabric, end).map_or(PortState::Down, Port::state);
-        // All the ports of a switch go by the LID of its port 0.
-        let addressed = if agent.is_some_and(is_switch) {
-            PortNumber(0)
-        } else {
-            end.port
-        };
-        let lid = port(fabric, end.node.port(addressed)).map(Port::lid);
+        let lid = agent
+            .and_then(|agent| agent.port(agent.addressed(end.port)))
+            .map(Port::lid);
         [
             name(fabric, end.node),
             end.port.to_string(),
@@ -91,10 +86,6 @@ fn cabled(fabric: &Fabric, only: Option<NodeId>) -> impl Iterator<Item = (Endpoi
 
 fn port(fabric: &Fabric, end: Endpoint) -> Option<&Port> {
     fabric.agent(end.node)?.port(end.port)
-}
-
-fn is_switch(agent: &Agent) -> bool {
-    agent.info().kind == NodeKind::SWITCH
 }
 
 /// Names come from topology files, so one with spaces or control characters is quoted.

@@ -4,8 +4,8 @@ use tavor_ib::mad::subnet::{Capabilities, Hop, NodeKind, Smp};
 use tavor_ib::mad::{self, Class, Mad, Method, Status};
 use tavor_ib::{Instant, Lid, PortNumber};
 
-use super::{OWN_PORT, Switch};
-use crate::agent::{Datagram, Port};
+use super::Switch;
+use crate::agent::{Datagram, Port, SWITCH_PORT};
 use crate::fabric::{Context, Packet};
 
 /// How many MADs the resident may send in one step. Those for this switch take no room on a link.
@@ -14,12 +14,14 @@ const RESIDENT_BUDGET: usize = 64;
 impl Switch {
     fn own_port(&mut self) -> &mut Port {
         self.agent
-            .port_mut(OWN_PORT)
+            .port_mut(SWITCH_PORT)
             .expect("a switch has a port 0")
     }
 
     pub(super) fn lid(&self) -> Lid {
-        self.agent.port(OWN_PORT).map_or(Lid::UNASSIGNED, Port::lid)
+        self.agent
+            .port(SWITCH_PORT)
+            .map_or(Lid::UNASSIGNED, Port::lid)
     }
 
     /// Takes a packet that was routed to port 0.
@@ -55,7 +57,7 @@ impl Switch {
     fn originate(&mut self, cx: &mut Context<'_>, mut datagram: Datagram) {
         if datagram.header().class == Class::SUBNET_DIRECTED {
             let hop = Smp::of_mut(&mut datagram.mad).advance(NodeKind::SWITCH, None);
-            self.follow(cx, OWN_PORT, hop, datagram);
+            self.follow(cx, SWITCH_PORT, hop, datagram);
         } else {
             self.send_by_lid(cx, datagram);
         }
@@ -84,10 +86,10 @@ impl Switch {
 
     fn send_by_lid(&mut self, cx: &mut Context<'_>, datagram: Datagram) {
         if self.own_port().owns(datagram.destination) {
-            return self.deliver(cx, OWN_PORT, datagram);
+            return self.deliver(cx, SWITCH_PORT, datagram);
         }
         match self.tables.unicast(datagram.destination) {
-            None | Some(OWN_PORT) => self.count_unroutable(OWN_PORT),
+            None | Some(SWITCH_PORT) => self.count_unroutable(SWITCH_PORT),
             Some(out) => self.send(cx, out, &datagram),
         }
     }
@@ -95,7 +97,7 @@ impl Switch {
     fn send(&mut self, cx: &mut Context<'_>, out: PortNumber, datagram: &Datagram) {
         let packet = Packet::with_payload(&datagram.headers(), &datagram.mad);
         self.own_port().counters.sent(packet.wire_len(), false);
-        self.transmit(cx, OWN_PORT, out, packet.lrh(), packet);
+        self.transmit(cx, SWITCH_PORT, out, packet.lrh(), packet);
     }
 
     /// Gives a MAD that has reached its end to the agents, or failing that to the resident.
@@ -155,7 +157,7 @@ impl Switch {
         let capabilities = self.own_port().info().capabilities.get();
         if capabilities.contains(Capabilities::MANAGER) != present {
             self.agent
-                .set_capabilities(OWN_PORT, capabilities ^ Capabilities::MANAGER);
+                .set_capabilities(SWITCH_PORT, capabilities ^ Capabilities::MANAGER);
         }
     }
 

@@ -9,12 +9,9 @@ use tavor_ib::mad::Notice;
 use tavor_ib::packet::Lrh;
 use tavor_ib::{Instant, Lid, PortNumber, PortState, VirtualLane};
 
-use crate::agent::{Agent, Identity, Resident};
+use crate::agent::{Agent, Identity, Resident, SWITCH_PORT};
 use crate::fabric::{Context, Node, Packet};
 use tables::Tables;
-
-/// The port behind which a switch's own agents live.
-const OWN_PORT: PortNumber = PortNumber(0);
 
 /// A switch. It forwards by LID and along directed routes, and answers subnet and performance
 /// managers. Until a manager fills its tables, only directed routes cross it.
@@ -69,7 +66,7 @@ impl Switch {
     fn route(&mut self, cx: &mut Context<'_>, arrival: PortNumber, lrh: Lrh, packet: Packet) {
         let destination = lrh.destination();
         match self.tables.unicast(destination) {
-            Some(OWN_PORT) => self.take(cx, arrival, packet),
+            Some(SWITCH_PORT) => self.take(cx, arrival, packet),
             Some(out) if out != arrival => self.transmit(cx, arrival, out, lrh, packet),
             None if destination == Lid::PERMISSIVE => self.take(cx, arrival, packet),
             None if destination.is_multicast() && lrh.lane() != VirtualLane::MANAGEMENT => {
@@ -82,7 +79,7 @@ impl Switch {
     #[inline(never)]
     fn replicate(&mut self, cx: &mut Context<'_>, arrival: PortNumber, lrh: Lrh, packet: Packet) {
         let members = self.tables.multicast(lrh.destination());
-        let mut ports = members.filter(|&port| port != arrival && port != OWN_PORT);
+        let mut ports = members.filter(|&port| port != arrival && port != SWITCH_PORT);
         let Some(first) = ports.next() else { return };
         for out in ports {
             self.transmit(cx, arrival, out, lrh, packet.clone());
@@ -113,7 +110,7 @@ impl Switch {
             }
         }
         let length = packet.wire_len();
-        let sent = if arrival == OWN_PORT {
+        let sent = if arrival == SWITCH_PORT {
             cx.send(out, packet)
         } else {
             cx.forward(out, packet)
@@ -162,9 +159,7 @@ impl Node for Switch {
     }
 
     fn receive_damaged(&mut self, arrival: PortNumber) {
-        if let Some(port) = self.agent.port_mut(arrival) {
-            port.counters.receive_errors += 1;
-        }
+        self.agent.count_damaged(arrival);
     }
 
     fn work(&mut self, cx: &mut Context<'_>) {
@@ -179,7 +174,8 @@ impl Node for Switch {
     fn link_changed(&mut self, cx: &mut Context<'_>, port: PortNumber, up: bool) {
         self.agent.link_changed(port, up);
         self.tables.note_link_change();
-        self.agent.raise(OWN_PORT, Notice::link_changed(self.lid()));
+        self.agent
+            .raise(SWITCH_PORT, Notice::link_changed(self.lid()));
         self.settle(cx);
     }
 }

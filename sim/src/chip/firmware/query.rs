@@ -8,6 +8,7 @@ use tavor_hca::hw::queue::WqeSize;
 use tavor_ib::Mtu;
 
 use super::LOG_OUTSTANDING;
+use crate::agent::MELLANOX_OUI;
 use crate::chip::interrupt::PIN;
 use crate::chip::registers::ERROR_BUFFER;
 use crate::chip::{Chip, GIDS_PER_PORT, PORTS, Part};
@@ -15,7 +16,6 @@ use crate::chip::{Chip, GIDS_PER_PORT, PORTS, Part};
 pub(super) const LOG_EQS: u8 = 6;
 pub(super) const LOG_GROUP_ENTRY_BYTES: RangeInclusive<u16> = 6..=11;
 pub(super) const MAX_MTU: Mtu = Mtu::Bytes2048;
-const MELLANOX_OUI: u32 = 0x02c9;
 
 pub(super) struct EntryBytes {
     pub qp: u16,

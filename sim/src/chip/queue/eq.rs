@@ -68,11 +68,11 @@ impl Events {
     }
 
     /// Takes a queue away, with the routes that lead to it.
-    pub(crate) fn remove(&mut self, eq: EqNumber) -> Option<Eq> {
+    pub(crate) fn remove(&mut self, eq: EqNumber) {
         for route in &mut self.routes {
             route.take_if(|route| *route == eq);
         }
-        self.queues.remove(eq.0.into())
+        self.queues.remove(eq.0.into());
     }
 
     pub(crate) fn route(&self, kind: EventType) -> Option<EqNumber> {

@@ -70,8 +70,7 @@ pub(super) struct Qp {
 }
 
 impl Qp {
-    pub(super) fn new(number: Qpn, kind: Kind, mut context: QpContext) -> Self {
-        context.qpn = number.into();
+    pub(super) fn new(number: Qpn, kind: Kind, context: QpContext) -> Self {
         let source = |mutable| WqeSource {
             object: Object::Qp(number),
             pd: context.pd.get(),

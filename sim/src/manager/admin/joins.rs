@@ -12,7 +12,6 @@ use super::groups::{Group, sustains};
 use super::paths::limits;
 use super::query::{Pattern, Scale, Table};
 use crate::manager::subnet::{At, EndPort};
-
 use crate::manager::{Manager, Partition};
 
 const WIDTHS: &[u16] = &[128, 128, 32, 16, 2, 6, 8, 16, 2, 6, 2, 6, 4, 20, 8, 4];
