@@ -6,7 +6,7 @@ use std::{env, fs};
 use tavor_sim::topology::Topology;
 
 /// Names a folder of topology files, which the suites bring up besides their generated ones.
-pub const FOLDER_VARIABLE: &str = "TAVOR_TOPOLOGIES";
+const FOLDER_VARIABLE: &str = "TAVOR_TOPOLOGIES";
 
 /// Two levels of switches, `spine0`… and `leaf0`…, with two cables between each spine and each
 /// leaf. Port 1 of the adapters `host0`… fills the leaves in order.
@@ -32,7 +32,7 @@ pub fn fat_tree(spines: usize, leaves: usize, hosts_per_leaf: usize) -> Topology
 }
 
 /// A generated cluster of 11 switches and 88 adapters, then each file in the folder that
-/// [`FOLDER_VARIABLE`] names, if it is set. Each comes with its name.
+/// `TAVOR_TOPOLOGIES` names, if it is set. Each comes with its name.
 ///
 /// # Panics
 /// If the folder is missing or empty, or a file in it is not a topology.

@@ -6,6 +6,7 @@ use anyhow::Result;
 use tavor_sim::host::{HostId, IpHost, Testbed};
 use tavor_ulp::sdp;
 
+use crate::frames::pattern;
 use crate::linux::PATIENCE;
 
 /// Sends `data`, which is not empty, over SDP and reads to the end of the stream.
@@ -39,7 +40,5 @@ pub fn over_sdp(
 
 /// Bytes in which a lost, repeated or moved piece shows.
 pub fn noise(length: usize) -> Vec<u8> {
-    let mut bytes = vec![0; length];
-    fastrand::Rng::with_seed(length as u64).fill(&mut bytes);
-    bytes
+    pattern(length, length as u64)
 }

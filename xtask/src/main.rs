@@ -3,7 +3,6 @@
 mod bench;
 mod big_endian;
 mod cross;
-mod fuzz;
 mod interop;
 mod lint;
 mod package;
@@ -13,7 +12,7 @@ mod unikernel;
 
 use std::ffi::OsString;
 use std::path::Path;
-use std::process::{Command, ExitCode};
+use std::process::{Command, ExitCode, ExitStatus};
 
 use anyhow::{Context, Result};
 use clap::Parser;
@@ -89,8 +88,8 @@ fn run(task: Task) -> Result<ExitCode> {
         Task::Package => package::run(&sh)?,
         Task::Bench(args) => bench::run(&sh, &args)?,
         Task::Lint(args) => lint::run(&sh, &args)?,
-        Task::Fuzz(Forwarded { arguments }) => return fuzz::run("tavor-fuzz", &arguments),
-        Task::Soak(Forwarded { arguments }) => return fuzz::run("tavor-soak", &arguments),
+        Task::Fuzz(Forwarded { arguments }) => return run_checked("tavor-fuzz", &arguments),
+        Task::Soak(Forwarded { arguments }) => return run_checked("tavor-soak", &arguments),
     }
     Ok(ExitCode::SUCCESS)
 }
@@ -102,15 +101,30 @@ fn root() -> &'static Path {
         .expect("xtask lies inside the workspace")
 }
 
-/// Builds and runs a program in the user's own directory, and passes on its exit status.
-fn run_release(selection: &[&str], arguments: &[OsString]) -> Result<ExitCode> {
-    let status = Command::new("cargo")
-        .args(["run", "--release", "--manifest-path"])
+/// Builds and runs a program in the user's own directory.
+fn cargo_run(selection: &[&str], arguments: &[OsString]) -> Result<ExitStatus> {
+    Command::new("cargo")
+        .args(["run", "--manifest-path"])
         .arg(root().join("Cargo.toml"))
         .args(selection)
         .args(arguments)
         .status()
-        .context("cannot start cargo")?;
+        .context("cannot start cargo")
+}
+
+/// Runs an optimised program, and passes on its exit status.
+fn run_release(selection: &[&str], arguments: &[OsString]) -> Result<ExitCode> {
+    let status = cargo_run(&[&["--release"], selection].concat(), arguments)?;
     let code = status.code().and_then(|code| u8::try_from(code).ok());
     Ok(code.map_or(ExitCode::FAILURE, ExitCode::from))
+}
+
+/// Runs one of the test crate's programs. The profile is that of the tests, which checks for
+/// overflow and is likely to have been built already.
+fn run_checked(program: &str, arguments: &[OsString]) -> Result<ExitCode> {
+    let status = cargo_run(
+        &["--package", "tavor-tests", "--bin", program, "--"],
+        arguments,
+    )?;
+    Ok(ExitCode::from(u8::from(!status.success())))
 }

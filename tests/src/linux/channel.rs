@@ -192,14 +192,9 @@ impl Job {
         Ok(())
     }
 
-    /// Sends a signal to it and its children.
-    pub fn signal(&self, signal: Signal) -> Result<()> {
-        self.send(Kind::Signal, &[signal.as_raw() as u8])
-    }
-
     /// Asks it and its children to end, and waits for it to.
     pub fn stop(&self) -> Result<Output> {
-        self.signal(Signal::TERM)?;
+        self.send(Kind::Signal, &[Signal::TERM.as_raw() as u8])?;
         self.wait()
     }
 

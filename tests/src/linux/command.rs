@@ -6,7 +6,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 use std::time::Duration;
 
-/// How long anything may take unless told otherwise. An emulated guest on a busy machine is slow,
+/// How long a wait may last. An emulated guest on a busy machine is slow,
 /// and only a failure ever waits this long.
 pub const PATIENCE: Duration = Duration::from_secs(300);
 
@@ -40,11 +40,6 @@ impl Command {
         Self::exec(["sh", "-ec", script.as_ref()])
     }
 
-    /// Limits each wait for it, in place of [`PATIENCE`].
-    pub fn timeout(self, timeout: Duration) -> Self {
-        Self { timeout, ..self }
-    }
-
     /// Gives it these bytes on standard input, which is otherwise empty.
     pub fn input(self, bytes: impl Into<Vec<u8>>) -> Self {
         let input = Some(bytes.into());
@@ -52,7 +47,7 @@ impl Command {
     }
 
     /// Runs it in `folder`, in place of `/tmp`.
-    pub fn folder(self, folder: impl Into<PathBuf>) -> Self {
+    pub(super) fn folder(self, folder: impl Into<PathBuf>) -> Self {
         let folder = folder.into();
         Self { folder, ..self }
     }

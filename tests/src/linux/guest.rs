@@ -171,7 +171,7 @@ impl Guest {
 
     /// The kernel's warnings and errors so far, but for the harmless ones and any that contain one
     /// of `expected`.
-    pub fn kernel_warnings(&self, expected: &[&str]) -> Result<Vec<String>> {
+    pub(super) fn kernel_warnings(&self, expected: &[&str]) -> Result<Vec<String>> {
         let log = self.run(Command::exec([
             "/boot/busybox",
             "dmesg",

@@ -21,9 +21,12 @@ impl Package {
     }
 }
 
+/// The emulator of a PC.
+pub(crate) const QEMU: Package = Package::new("qemu-system-x86", "/usr/bin/qemu-system-x86_64");
+
 /// What every guest needs.
 pub(super) const BOOT: &[Package] = &[
-    Package::new("qemu-system-x86", "/usr/bin/qemu-system-x86_64"),
+    QEMU,
     // The dynamically linked `busybox` package installs the same program, but not this file.
     Package::new(
         "busybox-static",

@@ -6,7 +6,8 @@ use smoltcp::socket::udp;
 use tavor_ib::{Duration, Instant};
 use tavor_sim::host::IpHost;
 
-use super::job::{Job, Outcome, any_scale};
+use super::job::{Job, Outcome};
+use super::random::any_scale;
 use super::worker::{Task, Turn};
 use crate::frames::pattern;
 

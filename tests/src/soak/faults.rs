@@ -6,7 +6,7 @@ use tavor_ib::{CqNumber, Duration, PortNumber};
 use tavor_sim::chip::{CommandFault, Limits};
 use tavor_sim::fabric::{CardFault, Fabric, Fault, FaultPlan, NodeId};
 
-use super::scenario::{pick, span};
+use super::random::{pick, span};
 
 /// A fault, in a form that can be printed.
 #[derive(Clone, Copy, Debug)]

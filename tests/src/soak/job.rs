@@ -76,9 +76,3 @@ impl Ledger {
         entries.filter_map(|(job, outcome)| Some((job, outcome?)))
     }
 }
-
-/// A number from 1 to `most`, each order of magnitude being as likely.
-pub(super) fn any_scale(random: &mut fastrand::Rng, most: usize) -> usize {
-    let bits = random.u32(0..=most.ilog2() + 1);
-    random.usize(1..=most.min(1 << bits))
-}

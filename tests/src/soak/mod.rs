@@ -3,9 +3,11 @@
 //! A seed picks a topology, machines, settings, jobs, faults and the interleaving. A check that
 //! fails panics.
 
+mod channel;
 mod datagrams;
 mod faults;
 mod job;
+mod random;
 mod requester;
 mod responder;
 mod scenario;

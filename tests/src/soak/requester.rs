@@ -13,8 +13,9 @@ use tavor_sim::host::Device;
 use tavor_ulp::cm::{Cause, Endpoint, EventKind, RejectReason};
 use tavor_ulp::{Resolution, Token};
 
-use super::job::{Job, Outcome, any_scale};
-use super::responder::{Channel, DEPTH, SERVICE, message};
+use super::channel::{Channel, DEPTH, SERVICE, message};
+use super::job::{Job, Outcome};
+use super::random::any_scale;
 use super::worker::{Task, Turn};
 
 /// The region begins with the word that atomics act on, which nothing else touches.

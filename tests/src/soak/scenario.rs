@@ -12,7 +12,8 @@ use tavor_ulp::ipoib::{Checksums, Mode};
 use tavor_ulp::sdp::{Version, ZeroCopy};
 
 use super::faults::Trouble;
-use super::job::{Job, Kind, any_scale};
+use super::job::{Job, Kind};
+use super::random::{pick, span};
 use crate::clusters::fat_tree;
 
 const KINDS: [Kind; 3] = [Kind::Verbs, Kind::Datagrams, Kind::Stream];
@@ -101,15 +102,6 @@ impl Scenario {
             troubles,
         }
     }
-}
-
-pub(super) fn pick<T: Copy, const N: usize>(random: &mut Rng, choices: [T; N]) -> T {
-    choices[random.usize(..N)]
-}
-
-/// A span from a microsecond to `longest`, each order of magnitude being as likely.
-pub(super) fn span(random: &mut Rng, longest: Duration) -> Duration {
-    Duration::from_micros(any_scale(random, longest.as_micros() as usize) as u64)
 }
 
 fn job(random: &mut Rng, kind: Kind, client: usize, hosts: usize) -> Job {

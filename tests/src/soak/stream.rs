@@ -8,7 +8,8 @@ use tavor_ib::verbs::{Part, Pool as _};
 use tavor_sim::host::{Device, IpHost};
 use tavor_ulp::sdp::{self, Error, ListenerId, SocketId, State};
 
-use super::job::{Job, Outcome, any_scale};
+use super::job::{Job, Outcome};
+use super::random::any_scale;
 use super::worker::{Task, Turn};
 use crate::frames::pattern;
 

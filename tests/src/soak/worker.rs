@@ -45,7 +45,7 @@ impl Turn<'_> {
     }
 }
 
-/// A client, a server, or one of a server's connections.
+/// A client or a server.
 pub(super) trait Task: std::fmt::Debug {
     /// Does what can be done now. An outcome ends the task.
     fn poll(&mut self, turn: &mut Turn<'_>) -> Option<Outcome>;

@@ -11,7 +11,7 @@ use anyhow::{Context, Result, anyhow, ensure};
 use defmt_decoder::{DecodeError, Table};
 use tavor_sim::qemu::{self, Plug};
 
-use crate::linux::{Package, require};
+use crate::linux::{packages, require};
 
 /// Where the kernel serves.
 pub const ADDRESS: IpAddr = IpAddr::V4(Ipv4Addr::new(192, 0, 2, 50));
@@ -35,10 +35,7 @@ pub struct Unikernel {
 impl Unikernel {
     /// Starts QEMU, once `attach` has given its card to a server.
     pub fn boot(attach: impl FnOnce(Plug) -> Result<()>) -> Result<Self> {
-        require(&[Package::new(
-            "qemu-system-x86",
-            "/usr/bin/qemu-system-x86_64",
-        )])?;
+        require(&[packages::QEMU])?;
         let image = env::var_os(IMAGE_VARIABLE)
             .context("run this through `cargo xtask`, which builds the kernel")?;
         let table =
