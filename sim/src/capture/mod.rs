@@ -14,10 +14,12 @@
 
 pub mod crc;
 mod erf;
+mod output;
 mod reader;
 mod summary;
 mod writer;
 
+pub use output::Output;
 pub use reader::{ReadError, Reader, Record};
 pub use summary::Summary;
 pub(crate) use summary::mad_in;

@@ -37,7 +37,7 @@ pub struct FabricOptions {
     seed: u64,
     /// Write every packet to this file, for Wireshark
     #[arg(long, value_name = "PCAP")]
-    capture: Option<PathBuf>,
+    pub capture: Option<PathBuf>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
@@ -49,7 +49,7 @@ enum SubnetManager {
 }
 
 impl FabricOptions {
-    /// The fabric that the options ask for, still without its peers.
+    /// The fabric that the options ask for, still without its peers and its capture.
     pub fn builder(&self) -> Result<Builder, FabricError> {
         let mut builder = Fabric::builder()
             .places(FREE_PLACES + self.peers.len())
@@ -69,7 +69,6 @@ impl FabricOptions {
             if topology.is_some() && topology == file(path) {
                 return Err(FabricError::CaptureOverTopology);
             }
-            builder = builder.capture(path);
         }
         Ok(self
             .partitions

@@ -7,7 +7,8 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, ensure};
 
 use super::{Event, Server};
-use crate::fabric::{FabricError, FabricOptions};
+use crate::capture::Output;
+use crate::fabric::{Fabric, FabricError, FabricOptions};
 use crate::host::{HostConfig, Peer, Testbed};
 use crate::machine::MachineConfig;
 
@@ -34,6 +35,8 @@ pub struct Session {
     /// The server, for machines to join.
     pub server: Server,
     peers: Testbed,
+    /// The capture, until the first turn. A command that cannot start so replaces no older one.
+    staged: Option<Output>,
     /// Why the capture ended early, if it did.
     capture: Result<(), FabricError>,
 }
@@ -41,16 +44,31 @@ pub struct Session {
 impl Session {
     /// A fabric for any number of machines, whose coming and going is reported too.
     pub fn for_many(options: &FabricOptions, trace: bool) -> Result<Self> {
-        Self::new(boot_peers(options, None)?, trace, true)
+        Self::new(options, None, trace, true)
     }
 
     /// A fabric for the one machine that `options` describe.
     pub fn for_one(options: &SessionOptions) -> Result<Self> {
-        let peers = boot_peers(&options.fabric, options.node.as_deref())?;
-        Self::new(peers, options.trace, false)
+        Self::new(
+            &options.fabric,
+            options.node.as_deref(),
+            options.trace,
+            false,
+        )
     }
 
-    fn new(peers: Testbed, trace: bool, announce: bool) -> Result<Self> {
+    fn new(
+        options: &FabricOptions,
+        reserved: Option<&str>,
+        trace: bool,
+        announce: bool,
+    ) -> Result<Self> {
+        let mut fabric = options.builder()?.build()?;
+        let staged = options.capture.as_deref().map(Output::create).transpose()?;
+        if let Some(capture) = &staged {
+            fabric.capture_to(capture.handle()?)?;
+        }
+        let peers = boot_peers(fabric, options, reserved)?;
         let mut server = Server::new(peers.shared_fabric().clone(), move |node, event| {
             if announce || !matches!(event, Event::Joined | Event::Left) {
                 report(&format!("{}: {event}\n", node.escape_debug()));
@@ -60,12 +78,14 @@ impl Session {
         Ok(Self {
             server,
             peers,
+            staged,
             capture: Ok(()),
         })
     }
 
     /// Runs the peers, and takes one turn of the server. Returns whether one of `watched` is readable.
     pub fn turn(&mut self, watched: &[BorrowedFd<'_>]) -> Result<bool> {
+        self.staged.take().map(Output::commit).transpose()?;
         if self.peers.fabric().capture_failed() {
             self.capture = self.peers.fabric().finish_capture();
             report("the capture could not be written, and has ended; the fabric goes on\n");
@@ -87,10 +107,9 @@ fn report(line: &str) {
     io::stderr().write_all(line.as_bytes()).ok();
 }
 
-/// Builds the fabric and boots its peers, still in virtual time, where a card's reset takes none.
+/// Boots the peers, still in virtual time, where a card's reset takes none.
 /// They take the last places, but not `reserved`.
-fn boot_peers(options: &FabricOptions, reserved: Option<&str>) -> Result<Testbed> {
-    let fabric = options.builder()?.build()?;
+fn boot_peers(fabric: Fabric, options: &FabricOptions, reserved: Option<&str>) -> Result<Testbed> {
     let reserved = reserved.map(|name| fabric.find(name)).transpose()?;
     let places = fabric
         .places()

@@ -145,10 +145,6 @@ fn options_that_cannot_work_are_refused_and_harm_no_file() {
         ),
         (format!("--loss 2 --capture {path}"), "between 0 and 1"),
         (
-            format!("--capture {path}/below"),
-            "cannot write the capture",
-        ),
-        (
             (1..=64).map(|key| format!("--pkey {key} ")).collect(),
             "at most 63 partitions",
         ),

@@ -89,3 +89,33 @@ fn qemu_passes_signals_on() {
     kill_process(Pid::from_child(&process), Signal::TERM).unwrap();
     assert_eq!(process.wait().unwrap().code(), Some(128 + 15));
 }
+
+#[test]
+fn a_command_that_cannot_start_leaves_an_older_capture_alone() {
+    let folder = tempfile::tempdir().unwrap();
+    let capture = folder.path().join("capture");
+    fs::write(&capture, "kept").unwrap();
+    for (arguments, cause) in [
+        ("--node absent -- qemu-system-x86_64", "absent"),
+        (
+            "--peer 192.0.2.9 --peer 192.0.2.9 -- qemu-system-x86_64",
+            "two peers",
+        ),
+        ("-- /nonexistent/qemu-system-x86_64", "cannot start"),
+    ] {
+        let mut command = tavor_sim();
+        command
+            .args(["qemu", "--capture"])
+            .arg(&capture)
+            .args(arguments.split(' '));
+        let error = outcome(&mut command).unwrap_err();
+        assert!(error.contains(cause), "{error}");
+        assert_eq!(fs::read_to_string(&capture).unwrap(), "kept");
+    }
+    let mut command = tavor_sim();
+    command
+        .args(["qemu", "--capture"])
+        .arg(capture.join("below"))
+        .args(["--", "qemu-system-x86_64"]);
+    assert!(outcome(&mut command).unwrap_err().contains("cannot write"));
+}

@@ -1,12 +1,11 @@
-//! The files that the demo reads and writes. A run that fails changes no existing one.
+//! The file that the demo reads, and the check that it writes over none that it needs.
 
 use std::fs::{self, File};
-use std::io::{self, BufRead, BufReader, ErrorKind, Read, Write};
+use std::io::{self, BufRead, BufReader, Read};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
-use atomic_write_file::AtomicWriteFile;
 
 const GENERATED_BYTES: u64 = 64 << 20;
 const CHUNK: usize = 128 << 10;
@@ -67,70 +66,6 @@ impl Read for Noise {
         self.0.fill(into);
         Ok(into.len())
     }
-}
-
-/// A file that appears, or replaces an older one, only when it is committed.
-pub(super) struct Output {
-    path: PathBuf,
-    target: Target,
-}
-
-enum Target {
-    Staged(AtomicWriteFile),
-    /// A pipe or device, which must be written and not replaced.
-    Direct(File),
-}
-
-impl Output {
-    pub(super) fn create(path: &Path) -> Result<Self> {
-        let open = || match File::options().write(true).open(path) {
-            Ok(file) if !file.metadata()?.is_file() => Ok(Target::Direct(file)),
-            Ok(_) => AtomicWriteFile::open(fs::canonicalize(path)?).map(Target::Staged),
-            Err(error) if error.kind() == ErrorKind::NotFound => {
-                AtomicWriteFile::open(path).map(Target::Staged)
-            }
-            Err(error) => Err(error),
-        };
-        let target = open().with_context(|| cannot_write(path))?;
-        Ok(Self {
-            path: path.into(),
-            target,
-        })
-    }
-
-    /// Whether committing would replace nothing.
-    pub(super) fn is_new(&self) -> bool {
-        !self.path.exists()
-    }
-
-    /// Another handle that writes to the same place.
-    pub(super) fn handle(&self) -> io::Result<File> {
-        self.file().try_clone()
-    }
-
-    pub(super) fn write(&mut self, bytes: &[u8]) -> Result<()> {
-        self.file()
-            .write_all(bytes)
-            .with_context(|| cannot_write(&self.path))
-    }
-
-    pub(super) fn commit(self) -> Result<PathBuf> {
-        if let Target::Staged(file) = self.target {
-            file.commit().with_context(|| cannot_write(&self.path))?;
-        }
-        Ok(self.path)
-    }
-
-    fn file(&self) -> &File {
-        match &self.target {
-            Target::Staged(file) => file,
-            Target::Direct(file) => file,
-        }
-    }
-}
-
-fn cannot_write(path: &Path) -> String {
-    format!("cannot write {}", path.display())
 }
 
 /// Fails if two of the named paths lead to one file, whether or not it exists yet.

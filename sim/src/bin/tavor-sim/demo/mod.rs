@@ -10,10 +10,11 @@ use std::process::ExitCode;
 use anyhow::{Context, Result};
 use tavor_ib::verbs::Control;
 use tavor_ib::{Duration, PortNumber};
+use tavor_sim::capture::Output;
 use tavor_sim::fabric::Fabric;
 use tavor_sim::host::{HostId, IpHost, Testbed};
 
-use files::{Output, Source};
+use files::Source;
 
 /// How many echo requests may go unanswered, each for [`PING_TIMEOUT`].
 const PINGS: usize = 20;

@@ -6,10 +6,11 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use crc32fast::Hasher;
+use tavor_sim::capture::Output;
 use tavor_sim::host::{HostId, IpHost, Testbed};
 use tavor_ulp::sdp::{self, SocketId};
 
-use super::files::{Output, Source};
+use super::files::Source;
 
 const PORT: u16 = 5000;
 /// Simulated time with no byte moving, beyond every timeout of the protocols.
