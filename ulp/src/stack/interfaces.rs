@@ -208,6 +208,11 @@ impl<'s, D: Control> Stack<'s, D> {
     /// it stands. Call it straight after a poll, and again after each while it is pending.
     pub fn resolve(&mut self, peer: IpAddr) -> Resolution {
         let mut cx = self.management.context(&mut self.device);
-        self.interfaces.resolve(&mut cx, peer)
+        let before = self.interfaces.poll_at();
+        let resolution = self.interfaces.resolve(&mut cx, peer);
+        if self.interfaces.poll_at() != before {
+            cx.request_poll();
+        }
+        resolution
     }
 }
