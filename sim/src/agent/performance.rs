@@ -121,8 +121,8 @@ impl Agent {
             receive_words: receive.words.into(),
             transmit_packets: transmit.packets.into(),
             receive_packets: receive.packets.into(),
-            unicast_transmit_packets: (transmit.packets - transmit.multicast).into(),
-            unicast_receive_packets: (receive.packets - receive.multicast).into(),
+            unicast_transmit_packets: transmit.packets.saturating_sub(transmit.multicast).into(),
+            unicast_receive_packets: receive.packets.saturating_sub(receive.multicast).into(),
             multicast_transmit_packets: transmit.multicast.into(),
             multicast_receive_packets: receive.multicast.into(),
             ..PortCountersExtended::default()
