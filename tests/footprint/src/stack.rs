@@ -42,7 +42,7 @@ struct Settings {
     sockets: (sdp::Config, sdp::Storage<'static, Card>),
 }
 
-/// A whole life with everything kept in locals, so that the peak stack counts them.
+/// A whole life, from bring-up to shutdown.
 fn run(board: Board, settings: Settings) -> Option<Board> {
     let card = Card::bring_up(board, &settings.profile).ok()?;
     let mut stack = Stack::new(card, settings.storage, black_box(0));

@@ -46,6 +46,8 @@ pub(crate) struct Args {
 pub(crate) fn run(sh: &Shell, args: &Args) -> Result<()> {
     let is_wanted = |name: &str, only: &Option<String>| only.as_ref().is_none_or(|it| it == name);
     let images = Vec::from_iter(IMAGES.into_iter().filter(|it| is_wanted(it.0, &args.image)));
+    let runs_elsewhere = images.is_empty() && !is_wanted(SMALLEST, &args.target);
+    ensure!(!runs_elsewhere, "`{MEASURED}` is built only for {SMALLEST}");
     let mut faults = Vec::new();
     let mut table = vec![row("target", "image", "code", "constants")];
     for target in TARGETS.into_iter().filter(|it| is_wanted(it, &args.target)) {
