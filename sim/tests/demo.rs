@@ -77,6 +77,22 @@ fn the_copy_is_identical_with_and_without_loss() {
 }
 
 #[test]
+fn a_long_stream_shows_progress_and_fits_in_64_mib() {
+    let script = r#"(head -c 512M /dev/zero; sleep 1.1; head -c 512M /dev/zero) |
+        (ulimit -d 65536; exec "$0" demo /dev/stdin --out /dev/null 2>&1)"#;
+    let output = Command::new("sh")
+        .args(["-c", script, env!("CARGO_BIN_EXE_tavor-sim")])
+        .output()
+        .unwrap();
+    let told = String::from_utf8(output.stdout).unwrap();
+    assert!(output.status.success(), "{told}");
+    assert!(
+        told.contains("sending  ") && told.contains("1073741824 bytes"),
+        "{told}"
+    );
+}
+
+#[test]
 fn the_seed_decides_the_capture() {
     let folder = Folder::new(300_000);
     let [one, same, other] = [5, 5, 6].map(|seed| {

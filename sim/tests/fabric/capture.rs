@@ -11,7 +11,8 @@ use crate::probe::*;
 use crate::program::{file, tavor_sim};
 use crate::topology::DISCOVERED;
 
-/// Two packets as real adapters sent them: an ACK, and an ARP request with a GRH.
+/// Two packets as real adapters sent them, from Wireshark's sample capture `infiniband.pcap`: an
+/// ACK, and an ARP request with a GRH.
 const ACK: &str = "00020004000700011140ffff0087040800d40a551f000001a80355503081";
 const ARP: &str = "0003c000002100046000000000541b00fe800000000000000002c9020024f636\
     ff12401bffff000000000000ffffffff6440ffff00ffffff000020af00000b1b\

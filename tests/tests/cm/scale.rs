@@ -1,6 +1,7 @@
 //! Many connections, few slots, and loss.
 
 use std::collections::HashMap;
+use std::hash::{BuildHasherDefault, DefaultHasher};
 
 use tavor_ib::mad::Attribute;
 use tavor_ib::mad::cm::{Reply, Request};
@@ -14,6 +15,9 @@ use tavor_ulp::{Error, Path, Sizes, Token};
 use crate::node::Node;
 use crate::rig::{LONG, Rig, SERVICE};
 
+/// Whether each connection has closed, in an order that is the same in every run.
+type Seen = HashMap<Connection, bool, BuildHasherDefault<DefaultHasher>>;
+
 fn rig(connections: usize, seed: u64) -> Rig {
     let sizes = Sizes {
         connections,
@@ -23,7 +27,7 @@ fn rig(connections: usize, seed: u64) -> Rig {
 }
 
 /// Says yes to everything, and notes which connections have been established and then closed.
-fn agree(node: &mut Node, closed: &mut HashMap<Connection, bool>) {
+fn agree(node: &mut Node, closed: &mut Seen) {
     while let Some(event) = node.cx().next_connection_event() {
         match event.kind {
             Requested => {
@@ -53,7 +57,7 @@ fn open_and_close(rig: &mut Rig, count: usize) {
             .connect(&rig.path, SERVICE, &endpoint, Token(0))
             .unwrap();
     }
-    let mut seen = [HashMap::new(), HashMap::new()];
+    let mut seen = [Seen::default(), Seen::default()];
     for closing in [false, true] {
         for &connection in seen[0].keys() {
             rig.bed[rig.client].cx().disconnect(connection);

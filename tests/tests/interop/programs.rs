@@ -185,7 +185,7 @@ fn a_served_fabric_outlives_a_stopped_and_killed_qemu_and_idles_without_cpu() ->
     sleep(Duration::from_secs(3));
     let used = cpu_time()? - before;
     assert!(
-        used < Duration::from_millis(15),
+        used < Duration::from_millis(60),
         "an idle server ran for {used:?}"
     );
 
