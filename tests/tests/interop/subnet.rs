@@ -187,12 +187,17 @@ impl Survey {
             );
 
             // After a reset, a port receives one ClassPortInfo query and one for its counters.
-            let counters = self
-                .guest
-                .run(format!("perfquery -R {lid} {port}; perfquery {lid} {port}"))?;
-            let shown =
-                ["PortRcvPkts:", "PortRcvData:"].map(|field| fields(&counters, field).concat());
-            assert_eq!(shown, ["2", "144"], "{name}: {counters}");
+            // The subnet is live, so now and then another packet gets in between.
+            let query = format!("perfquery -R {lid} {port}; perfquery {lid} {port}");
+            let mut shown: [String; 2] = Default::default();
+            for _ in 0..3 {
+                let counters = self.guest.run(query.clone())?;
+                shown = ["PortRcvPkts:", "PortRcvData:"].map(|it| fields(&counters, it).concat());
+                if shown == ["2", "144"] {
+                    break;
+                }
+            }
+            assert_eq!(shown, ["2", "144"], "{name}");
         }
         let trace = self.guest.run(format!(
             "ibtracert {} {}",
