@@ -12,6 +12,10 @@ use image::Image;
 
 /// The target that the limits are stated for.
 pub(crate) const SMALLEST: &str = "thumbv7em-none-eabihf";
+/// How it is built: the linker optimises once more, folds equal functions, and does not trade size
+/// for speed in loops.
+const FOR_SIZE: &str = "-Clinker-plugin-lto -Clink-arg=--icf=all \
+    -Clink-arg=--mllvm=-disable-machine-licm -Clink-arg=--mllvm=-split-spill-mode=size";
 const TARGETS: [&str; 4] = [
     SMALLEST,
     "riscv32imac-unknown-none-elf",
@@ -100,11 +104,11 @@ fn stack_depth(sh: &Shell) -> Result<u64> {
 }
 
 fn build(sh: &Shell, target: &str, selection: &[&str]) -> Result<()> {
-    // The flag only adds a table of frame sizes, but stable Rust takes it only as a bootstrap.
     let flags = if target == SMALLEST {
-        "-Zemit-stack-sizes"
+        // The last only adds a table of frame sizes.
+        format!("{FOR_SIZE} -Clink-arg=--mllvm=-stack-size-section")
     } else {
-        "-Crelocation-model=static"
+        "-Crelocation-model=static".into()
     };
     toolchain::cargo_for(sh, "build", target, "core")?
         .args([
@@ -116,11 +120,7 @@ fn build(sh: &Shell, target: &str, selection: &[&str]) -> Result<()> {
             "target/bare",
         ])
         .args(selection)
-        .envs([
-            ("RUSTC_BOOTSTRAP", "1"),
-            ("RUSTFLAGS", flags),
-            ("DEFMT_LOG", "debug"),
-        ])
+        .envs([("RUSTFLAGS", &*flags), ("DEFMT_LOG", "debug")])
         .run()?;
     Ok(())
 }
