@@ -89,6 +89,11 @@ impl Memory {
         shared: NonNull::dangling(),
         records: NonNull::dangling(),
     };
+
+    /// The firmware keeps the first region, so no key is 0.
+    pub(crate) fn is_vacant(&self) -> bool {
+        self.key == Self::VACANT.key
+    }
 }
 
 // SAFETY: it only names memory.
@@ -132,7 +137,8 @@ pub struct CqRequest {
     pub memory: u32,
     /// How many entries, as a logarithm.
     pub log_size: u32,
-    /// The answer to a resize: the new producer index, or [`CqRequest::CARRIES_ON`].
+    /// The answer to a resize: the new producer index, or [`CqRequest::CARRIES_ON`]. A resize to
+    /// the memory that the queue has already does nothing, and gets the same answer again.
     pub producer: u32,
 }
 
@@ -220,26 +226,67 @@ impl RegionRequest {
     }
 }
 
-impl GroupId {
+/// A group's way to the privileged half, for the length of one verb.
+pub(crate) struct Caller<'a> {
+    pub(crate) id: GroupId,
+    pub(crate) privileged: &'a mut dyn Privileged,
+}
+
+impl Caller<'_> {
     /// Makes a call with all of `request`, and no more, as its private buffer.
+    #[inline(always)]
     pub(crate) fn call(
-        self,
-        privileged: &mut dyn Privileged,
+        &mut self,
         verb: Verb,
         request: &mut (impl FromBytes + IntoBytes),
     ) -> Result<(), Error> {
-        // SAFETY: only a group's own code gets here, and it acts on the answer.
-        unsafe { privileged.call(self, verb, request.as_mut_bytes()) }
+        self.call_with(verb, request.as_mut_bytes())
     }
 
-    /// Gives up the memory of an object that is gone. If the card will not let go of it, it stays
+    #[inline(never)]
+    fn call_with(&mut self, verb: Verb, private: &mut [u8]) -> Result<(), Error> {
+        // SAFETY: only a group's own code gets here, and it acts on the answer.
+        unsafe { self.privileged.call(self.id, verb, private) }
+    }
+
+    /// Replaces `memory`, which nothing uses.
+    #[inline(never)]
+    pub(crate) fn allocate(
+        &mut self,
+        memory: &mut Memory,
+        purpose: Purpose,
+        shared: usize,
+        records: usize,
+    ) -> Result<(), Error> {
+        *memory = (self.privileged).allocate(self.id, purpose, shared, records)?;
+        Ok(())
+    }
+
+    /// Frees `memory`, unless it is vacant, and leaves it so.
+    ///
+    /// # Safety
+    ///
+    /// As for [`Privileged::release`].
+    #[inline(never)]
+    pub(crate) unsafe fn release(&mut self, memory: &mut Memory) -> Result<(), Error> {
+        if !memory.is_vacant() {
+            // SAFETY: passed on to the caller.
+            unsafe { self.privileged.release(self.id, *memory)? };
+            memory.key = Memory::VACANT.key;
+        }
+        Ok(())
+    }
+
+    /// The same, for an object that is gone. If the card will not let go of the memory, it stays
     /// allocated until the group is closed.
     ///
     /// # Safety
     ///
     /// As for [`Privileged::release`].
-    pub(crate) unsafe fn discard(self, privileged: &mut dyn Privileged, memory: Memory) {
+    #[inline(never)]
+    pub(crate) unsafe fn discard(&mut self, memory: &mut Memory) {
         // SAFETY: passed on to the caller.
-        let _ = unsafe { privileged.release(self, memory) };
+        let _ = unsafe { self.release(memory) };
+        memory.key = Memory::VACANT.key;
     }
 }

@@ -95,10 +95,11 @@ impl Entries {
 
     /// How many entries wait. The card leaves one empty, which bounds this.
     pub(crate) fn waiting(&self, bus: &impl Mapping) -> u32 {
-        let most = self.size() - 1;
-        (0..most)
-            .find(|&ahead| self.at(ahead).filled(bus).is_none())
-            .unwrap_or(most)
+        let mut ahead = 0;
+        while ahead + 1 < self.size() && self.at(ahead).filled(bus).is_some() {
+            ahead += 1;
+        }
+        ahead
     }
 
     /// Gives the entry at the consumer index back to the card.
@@ -144,16 +145,19 @@ impl Entry {
         u32::from_be(unsafe { self.0.add(INDEX).read_volatile() })
     }
 
+    #[inline(never)]
     pub(crate) fn words(self) -> [u32; 8] {
         // SAFETY: an entry is eight aligned words.
-        unsafe { self.0.cast::<[u32; 8]>().read_volatile() }.map(u32::from_be)
+        core::array::from_fn(|index| u32::from_be(unsafe { self.0.add(index).read_volatile() }))
     }
 
     /// Replaces an entry that the card counts as unconsumed, and so will not write.
-    pub(crate) fn replace(self, words: [u32; 8], bus: &impl Mapping) {
+    pub(crate) fn replace(self, words: &[u32; 8], bus: &impl Mapping) {
         // SAFETY: an entry is eight aligned words.
         unsafe {
-            self.0.cast().write_volatile(words.map(u32::to_be));
+            for (index, word) in words.iter().enumerate() {
+                self.0.add(index).write_volatile(word.to_be());
+            }
             bus.sync_for_card(self.0.cast(), Cqe::SIZE);
         }
     }

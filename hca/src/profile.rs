@@ -128,6 +128,6 @@ impl Default for Profile {
 impl GroupProfile {
     /// The bytes, in whole pages, that opening such a group takes from the platform.
     pub fn memory(&self) -> usize {
-        whole_pages(group::table_bytes(self).max(1))
+        whole_pages(group::table_bytes(self))
     }
 }

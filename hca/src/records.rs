@@ -138,6 +138,15 @@ impl Carver {
         Kept(place)
     }
 
+    /// Places a copy of `value`, for which [`Self::keep`] would link in `memmove`.
+    #[inline(always)]
+    pub(crate) fn copy<T: Copy>(&mut self, value: &T) -> Kept<T> {
+        let place = self.cut(1, size_of::<T>()).cast::<T>();
+        // SAFETY: the maker of this carver vouched for the room, which nothing else uses.
+        unsafe { place.copy_from_nonoverlapping(value.into(), 1) };
+        Kept(place)
+    }
+
     pub(crate) fn take<T>(&mut self, count: usize, mut make: impl FnMut(usize) -> T) -> Records<T> {
         let first = self.cut(count, size_of::<T>()).cast::<T>();
         for index in 0..count {

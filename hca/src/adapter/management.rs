@@ -11,6 +11,7 @@ use super::inbox::Inbox;
 use super::ports::Port;
 use crate::card::{Card, Command, MANAGEMENT, STATE_ALLOWANCE};
 use crate::error::{Error, Resource, ensure};
+use crate::group::ICRC_BYTES;
 use crate::hw::control::{InitPort, InitPortFlags, Opcode, op};
 use crate::hw::queue::{MlxControl, static_rate};
 use crate::platform::{Mapping, Platform, whole_pages};
@@ -83,11 +84,18 @@ fn depths(profile: &Profile, ports: u8, most: u32) -> ([u32; 2], u32) {
     (depths, 2 * (depths[0] + depths[1]) * u32::from(ports))
 }
 
+fn capacity(depth: u32) -> QpCapacity {
+    QpCapacity {
+        inline: ICRC_BYTES,
+        ..QpCapacity::new(depth, depth)
+    }
+}
+
 /// The bytes that management takes from the platform.
 pub(super) fn memory(profile: &Profile) -> usize {
     let ports = profile.ports.min(2);
     let (depths, requests) = depths(profile, ports, u32::MAX);
-    let qps = depths.map(|depth| Qp::memory(Service::Ud, &QpCapacity::new(depth, depth)));
+    let qps = depths.map(|depth| Qp::memory(Service::Ud, &capacity(depth)));
     let waiting = usize::from(ports) * usize::from(profile.mads);
     GROUP.memory()
         + Cq::memory(requests)
@@ -169,7 +177,7 @@ impl<M: Mapping> Management<M> {
         special: Special,
         depth: u32,
     ) -> Result<(), Error> {
-        let config = QpConfig::new(Service::Ud, self.cq, QpCapacity::new(depth, depth));
+        let config = QpConfig::new(Service::Ud, self.cq, capacity(depth));
         let (qp, _) = self
             .group
             .create_special_qp(card, special.index(), &config)?;

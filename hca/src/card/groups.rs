@@ -96,7 +96,7 @@ impl<P: Platform> Card<P> {
             self.claim_numbers(owner, Class::Srq, profile.srqs)?,
         ];
         let page = self.map_page(self.page(owner))?;
-        let tables = self.allocate_records(owner, group::table_bytes(profile).max(1))?;
+        let tables = self.allocate_records(owner, group::table_bytes(profile))?;
         let identity = tables.addr().get();
         if let Some(entry) = self.groups.get_mut(usize::from(owner)) {
             entry.identity = identity;
@@ -110,7 +110,7 @@ impl<P: Platform> Card<P> {
             first,
             card_first_cq: self.plan.first[Class::Cq as usize],
             seed: self.serial.wrapping_mul(SCRAMBLE) ^ identity as u32,
-            card: self.plan.card,
+            card: &self.plan.card,
         };
         // SAFETY: the memory was allocated for these tables, and is freed only with the group.
         Ok(Group::new(

@@ -25,6 +25,8 @@ pub(super) struct Queue {
     pub(super) memory: u32,
     /// The queue pairs that use it, or the multicast groups that it is in.
     pub(super) users: u32,
+    /// A completion queue's answer to its last resize.
+    pub(super) producer: u32,
     /// The rest is a queue pair's: its two completion queues and its shared receive queue.
     pub(super) uses: [u32; 3],
     pub(super) service: ServiceCode,
@@ -38,6 +40,7 @@ impl Queue {
         number: 0,
         memory: 0,
         users: 0,
+        producer: 0,
         uses: [0; 3],
         service: ServiceCode(0),
         started: false,

@@ -43,12 +43,20 @@ impl<P: Platform> Card<P> {
         }
         let exists = verb == Verb::ResizeCq;
         self.check_number(owner, Class::Cq, number, exists)?;
+        if let Ok(queue) = self.live(owner, Class::Cq, number)
+            && queue.memory == memory
+        {
+            // A group that does not know whether a resize was made asks again.
+            request.producer = queue.producer;
+            return Ok(());
+        }
         let fits = log_size < 32 && (1 << log_size) - 1 <= self.plan.card.limits.cq_depth;
         ensure(fits, Error::TooManyEntries)?;
         self.check_memory(owner, memory, Purpose::Completions, Cqe::SIZE << log_size)?;
         let shape = QueueShape::new().with_log_entries(log_size as u8);
         if exists {
             request.producer = self.resize(number, shape, memory)?;
+            self.live(owner, Class::Cq, number)?.producer = request.producer;
         } else {
             let control = EqChoice::new().with_eq(self.plan.control_eq());
             let completion = EqChoice::new().with_eq(self.plan.completion_eq());

@@ -23,7 +23,7 @@ pub struct Address {
 impl<M: Mapping> Group<M> {
     /// Makes an address handle (`ibv_create_ah`).
     pub fn create_address(&self, path: &AddressVector) -> Result<Address, Error> {
-        let card = &self.charter.card;
+        let card = &self.card;
         ensure(card.has_path(path), Error::InvalidArgument)?;
         Ok(Address {
             vector: AddressVectorEntry::new(path, self.brand().domain().0, card.gids),

@@ -1,7 +1,7 @@
 //! Writing send WQEs, and linking them under one doorbell.
 //!
-//! On 64-bit targets each request is straight-line code. On others, where code is dearer, all share
-//! the steps that do not depend on the payload.
+//! On 64-bit targets each request is straight-line code. On others, where code is dearer, the
+//! compiler chooses which steps they share.
 
 use core::fmt;
 use core::mem::offset_of;
@@ -72,7 +72,7 @@ impl<M: Mapping> Group<M> {
             last: qp.send.last,
             qp,
             page: &self.page,
-            brand: self.charter.id.brand,
+            brand: self.id.brand,
             is_empty: true,
             first: Link::default(),
         })
@@ -108,8 +108,7 @@ impl<M: Mapping> Chain<'_, M> {
 
     /// Checks all of a request but its payload.
     #[cfg_attr(target_pointer_width = "64", inline(always))]
-    #[cfg_attr(not(target_pointer_width = "64"), inline(never))]
-    fn admit(&self, request: &Request<'_>, post: &Post) -> Result<SendOpcode, Error> {
+    fn admit(&self, request: &Request<'_>, post: &Post) -> Result<u8, Error> {
         match request {
             Request::Datagram(to) => ensure(to.address.brand == self.brand, Error::InvalidHandle)?,
             Request::Read(_) | Request::CompareSwap(_) | Request::FetchAdd(_) => {
@@ -118,12 +117,11 @@ impl<M: Mapping> Chain<'_, M> {
             _ => {}
         }
         ensure(self.head.state() == State::Free, Error::QueueFull)?;
-        opcode(request.kind(), post)
+        opcode(request, post)
     }
 
     /// Writes all of an admitted request but its payload, and says where that goes.
     #[cfg_attr(target_pointer_width = "64", inline(always))]
-    #[cfg_attr(not(target_pointer_width = "64"), inline(never))]
     fn begin(&self, wqe: Wqe, request: &Request<'_>, post: &Post) -> usize {
         let flags = WqeFlags {
             signal: post.signal,
@@ -169,12 +167,11 @@ impl<M: Mapping> Chain<'_, M> {
 
     /// Records the request at the head, whose `wqe` is written, and links it to the one before.
     #[cfg_attr(target_pointer_width = "64", inline)]
-    #[cfg_attr(not(target_pointer_width = "64"), inline(never))]
-    fn append(&mut self, wqe: Wqe, kind: Kind, opcode: SendOpcode, extent: Extent, post: &Post) {
+    fn append(&mut self, wqe: Wqe, kind: Kind, opcode: u8, extent: Extent, post: &Post) {
         let (slot, bus) = (self.head, self.page.bus());
         let link = Link {
             address: slot.address(),
-            opcode: opcode.code(),
+            opcode,
             size: WqeSize::new((extent.segments / WqeSize::UNIT) as u32),
             fence: post.fence,
             doorbell: self.is_empty,
@@ -202,19 +199,22 @@ impl<M: Mapping> Chain<'_, M> {
     }
 }
 
+/// The code of its [`SendOpcode`].
 #[inline(always)]
-fn opcode(kind: Kind, post: &Post) -> Result<SendOpcode, Error> {
-    Ok(match (kind, post.immediate) {
-        (Kind::Send, None) => SendOpcode::Send,
-        (Kind::Send, Some(_)) => SendOpcode::SendImmediate,
-        (Kind::Write, None) => SendOpcode::Write,
-        (Kind::Write, Some(_)) => SendOpcode::WriteImmediate,
-        (Kind::Read, None) => SendOpcode::Read,
-        (Kind::CompareSwap, None) => SendOpcode::CompareSwap,
-        (Kind::FetchAdd, None) => SendOpcode::FetchAdd,
-        (Kind::Bind, None) => SendOpcode::Bind,
-        _ => return Err(Error::InvalidArgument),
-    })
+fn opcode(request: &Request<'_>, post: &Post) -> Result<u8, Error> {
+    let plain = match request {
+        Request::Send | Request::Datagram(_) | Request::Packet(_) => SendOpcode::Send,
+        Request::Write(_) => SendOpcode::Write,
+        Request::Read(_) => SendOpcode::Read,
+        Request::CompareSwap(_) => SendOpcode::CompareSwap,
+        Request::FetchAdd(_) => SendOpcode::FetchAdd,
+        Request::Bind(_) => SendOpcode::Bind,
+    };
+    // Only sends and writes have a form with immediate data, whose code is the next.
+    let is_immediate = post.immediate.is_some();
+    let has_form = matches!(plain, SendOpcode::Send | SendOpcode::Write);
+    ensure(has_form || !is_immediate, Error::InvalidArgument)?;
+    Ok(plain.code() + u8::from(is_immediate))
 }
 
 impl<M: Mapping> Drop for Chain<'_, M> {

@@ -1,18 +1,18 @@
 //! Completion queues: making them, counting what they hold and asking for notice.
 
-use tavor_ib::verbs::{Notify, Tag};
+use tavor_ib::verbs::Notify;
 use tavor_ib::{CqNumber, Qpn};
 
 use super::poll::ring_of;
 use super::ring::Ring;
 use super::table::{Handle, Record};
-use super::{Charter, DoorbellPage, Group};
-use crate::boundary::{CqRequest, Memory, Privileged, Purpose, Verb};
+use super::{CardLimits, DoorbellPage, Group};
+use crate::Wake;
+use crate::boundary::{Caller, CqRequest, Memory, Privileged, Purpose, Verb};
 use crate::entries::Entries;
 use crate::error::{Error, Resource, ensure};
 use crate::hw::queue::{CqCommand, Cqe, CqeOutcome, Doorbell, Side};
 use crate::platform::{Mapping, whole_pages};
-use crate::{Buffer, Wake};
 
 /// A completion queue of one [`Group`]. Any other refuses it, as does that one once it is destroyed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -22,13 +22,14 @@ pub struct Cq(pub(super) Handle);
 impl Cq {
     /// The bytes that a queue for `entries` completions takes from the platform.
     pub fn memory(entries: u32) -> usize {
-        whole_pages((ring_size(entries) as usize).saturating_mul(Cqe::SIZE))
+        whole_pages(ring_size(entries) as usize * Cqe::SIZE)
     }
 }
 
-/// The smallest power of two above `entries`, since the card leaves one entry empty.
+/// The smallest power of two above `entries`, since the card leaves one entry empty. No card takes
+/// nearly as many as the most that this counts.
 fn ring_size(entries: u32) -> u32 {
-    (entries.min(1 << 30) + 1).next_power_of_two()
+    2 << (entries.min(1 << 24) | 1).ilog2()
 }
 
 /// The memory of a completion queue.
@@ -40,59 +41,61 @@ pub(super) struct Storage {
 }
 
 impl Storage {
-    /// Allocates an empty ring for at least `entries`, and words the request to use it.
-    pub(super) fn prepare(
-        privileged: &mut dyn Privileged,
-        charter: &Charter,
-        bus: &impl Mapping,
-        number: u32,
+    const VACANT: Self = Self {
+        entries: Entries::VACANT,
+        memory: Memory::VACANT,
+        spare: 0,
+    };
+
+    /// Makes this, which is vacant, an empty ring for at least `entries`.
+    pub(super) fn allocate(
+        &mut self,
+        caller: &mut Caller<'_>,
         entries: u32,
-    ) -> Result<(Self, CqRequest), Error> {
+        card: &CardLimits,
+        bus: &impl Mapping,
+    ) -> Result<(), Error> {
         ensure(entries != 0, Error::InvalidArgument)?;
-        ensure(
-            entries <= charter.card.limits.cq_depth,
-            Error::TooManyEntries,
-        )?;
-        let size = ring_size(entries);
-        let memory =
-            privileged.allocate(charter.id, Purpose::Completions, Cq::memory(entries), 0)?;
-        let storage = Self {
-            // SAFETY: the memory was allocated for this ring, and is released only after it.
-            entries: unsafe { Entries::new(memory.shared, size, bus) },
-            memory,
-            spare: (size - 1 - entries).min(255),
-        };
-        let request = CqRequest {
-            number,
-            memory: memory.key.0,
-            log_size: size.trailing_zeros(),
+        ensure(entries <= card.limits.cq_depth, Error::TooManyEntries)?;
+        let (size, bytes) = (ring_size(entries), Cq::memory(entries));
+        caller.allocate(&mut self.memory, Purpose::Completions, bytes, 0)?;
+        // SAFETY: the memory was allocated for this ring, and is released only after it.
+        self.entries = unsafe { Entries::new(self.memory.shared, size, bus) };
+        self.spare = (size - 1 - entries).min(255);
+        Ok(())
+    }
+
+    /// The private buffer of a verb on the queue `number`, with this as its ring.
+    #[inline(never)]
+    pub(super) fn request(&self, number: CqNumber) -> CqRequest {
+        CqRequest {
+            number: number.get(),
+            memory: self.memory.key.0,
+            log_size: self.entries.size().trailing_zeros(),
             producer: 0,
-        };
-        Ok((storage, request))
+        }
     }
 }
 
+// With the ring first, it and the record have one address.
+#[repr(C)]
 pub(super) struct CqRecord {
+    pub(super) now: Storage,
     stamp: u32,
-    number: CqNumber,
-    pub(super) entries: Entries,
-    /// How many consumed entries the card may not know of: `spare`, except during a resize.
+    pub(super) number: CqNumber,
+    /// How many consumed entries the card may not know of: the spare ones, except during a resize.
     pub(super) allowance: u32,
-    pub(super) spare: u32,
-    pub(super) memory: Memory,
-    /// What it will move to, during a resize.
-    pub(super) next: Option<Storage>,
+    /// What it will move to during a resize, and otherwise vacant.
+    pub(super) next: Storage,
 }
 
 impl Record for CqRecord {
     const VACANT: Self = Self {
+        now: Storage::VACANT,
         stamp: 0,
         number: CqNumber::new(0),
-        entries: Entries::VACANT,
         allowance: 0,
-        spare: 0,
-        memory: Memory::VACANT,
-        next: None,
+        next: Storage::VACANT,
     };
     const RESOURCE: Resource = Resource::Cqs;
 
@@ -103,72 +106,66 @@ impl Record for CqRecord {
 }
 
 impl CqRecord {
-    /// Moves to `storage`, all of whose consumption the card knows.
-    pub(super) fn adopt(&mut self, storage: Storage) {
-        self.allowance = storage.spare;
-        (self.entries, self.memory, self.spare) = (storage.entries, storage.memory, storage.spare);
-    }
-
     fn capacity(&self) -> u32 {
-        self.entries.size() - 1 - self.spare
+        self.now.entries.size() - 1 - self.now.spare
     }
 
     #[inline]
     pub(super) fn report_if_due(&mut self, page: &DoorbellPage<impl Mapping>) {
-        if self.entries.unreported > self.allowance {
+        if self.now.entries.unreported > self.allowance {
             self.advance(page);
         }
     }
 
     /// Tells the card of everything that has been consumed.
     pub(super) fn report(&mut self, page: &DoorbellPage<impl Mapping>) {
-        if self.entries.unreported != 0 {
+        if self.now.entries.unreported != 0 {
             self.advance(page);
         }
     }
 
     #[inline]
     fn advance(&mut self, page: &DoorbellPage<impl Mapping>) {
-        let command = CqCommand::Advance(core::mem::take(&mut self.entries.unreported));
+        let command = CqCommand::Advance(core::mem::take(&mut self.now.entries.unreported));
+        page.ring(Doorbell::Cq(self.number, command));
+    }
+
+    /// The card measures from the consumer index, so that must be right first.
+    #[inline]
+    fn arm(&mut self, page: &DoorbellPage<impl Mapping>, command: CqCommand) {
+        self.report(page);
         page.ring(Doorbell::Cq(self.number, command));
     }
 
     /// Drops the front entry, which names no request.
     #[cold]
     pub(super) fn discard(&mut self, page: &DoorbellPage<impl Mapping>) -> Error {
-        self.entries.pop(page.bus());
+        self.now.entries.pop(page.bus());
         self.report(page);
         Error::BadCompletion
     }
 
     /// Removes the entries of a queue pair that the card has stopped, keeping the others in order.
-    /// Those that took a request from its `shared` queue give its buffers to `reclaim`.
-    pub(super) fn purge(
-        &mut self,
-        qpn: Qpn,
-        mut shared: Option<&mut Ring>,
-        bus: &impl Mapping,
-        reclaim: &mut dyn FnMut(Buffer, Tag),
-    ) {
-        let mut dropped = 0;
+    /// The requests that they took from its `shared` queue are left there to be drained.
+    pub(super) fn purge(&mut self, qpn: Qpn, mut shared: Option<&mut Ring>, bus: &impl Mapping) {
+        let (entries, mut dropped) = (&mut self.now.entries, 0);
         // The card may be adding entries, so the survivors slide towards them.
-        for ahead in (0..self.entries.waiting(bus)).rev() {
-            let words = self.entries.at(ahead).words();
+        for ahead in (0..entries.waiting(bus)).rev() {
+            let words = entries.at(ahead).words();
             let cqe = Cqe::from_words(words);
             if cqe.qpn == qpn {
                 dropped += 1;
-                if let Some(ring) = shared.as_deref_mut().filter(|_| cqe.side == Side::Receive)
-                    && let Some(slot) = ring.posted(cqe.wqe)
+                if let Some(ring) = &mut shared
+                    && cqe.side == Side::Receive
                 {
-                    ring.reclaim(slot, bus, reclaim);
-                    ring.finish(slot, bus);
+                    ring.abandon(cqe.wqe, bus);
                 }
             } else if dropped != 0 {
-                self.entries.at(ahead + dropped).replace(words, bus);
+                entries.at(ahead + dropped).replace(&words, bus);
             }
         }
         for _ in 0..dropped {
-            self.entries.pop(bus);
+            entries.pop(bus);
         }
     }
 }
@@ -183,34 +180,29 @@ impl<M: Mapping> Group<M> {
         privileged: &mut dyn Privileged,
         entries: u32,
     ) -> Result<Cq, Error> {
-        let id = self.id();
+        let caller = &mut self.caller(privileged);
         let (record, handle, number) = self.cqs.vacancy()?;
-        let (storage, mut request) =
-            Storage::prepare(privileged, &self.charter, self.page.bus(), number, entries)?;
-        if let Err(error) = id.call(privileged, Verb::CreateCq, &mut request) {
-            // SAFETY: only `storage` refers to the memory.
-            unsafe { id.discard(privileged, storage.memory) };
-            return Err(error);
-        }
-        record.stamp = handle.stamp.get();
+        let ring = &mut record.now;
         record.number = CqNumber::new(number);
-        record.adopt(storage);
+        ring.allocate(caller, entries, &self.card, self.page.bus())?;
+        caller
+            .call(Verb::CreateCq, &mut ring.request(record.number))
+            // SAFETY: only a vacant record refers to the memory.
+            .inspect_err(|_| unsafe { caller.discard(&mut ring.memory) })?;
+        (record.stamp, record.allowance) = (handle.stamp.get(), ring.spare);
         Ok(Cq(handle))
     }
 
     /// Destroys a completion queue that no queue pair uses (`ibv_destroy_cq`).
     pub fn destroy_cq(&mut self, privileged: &mut dyn Privileged, cq: Cq) -> Result<(), Error> {
-        let id = self.id();
+        let caller = &mut self.caller(privileged);
         let record = self.cqs.get(cq.0)?;
-        let mut request = CqRequest {
-            number: record.number.get(),
-            ..CqRequest::default()
-        };
-        id.call(privileged, Verb::DestroyCq, &mut request)?;
-        let CqRecord { memory, next, .. } = core::mem::replace(record, CqRecord::VACANT);
-        for memory in next.map(|next| next.memory).into_iter().chain([memory]) {
-            // SAFETY: the record that referred to it is gone.
-            unsafe { id.discard(privileged, memory) };
+        caller.call(Verb::DestroyCq, &mut record.now.request(record.number))?;
+        record.stamp = 0;
+        // SAFETY: only a vacant record refers to either.
+        unsafe {
+            caller.discard(&mut record.next.memory);
+            caller.discard(&mut record.now.memory);
         }
         Ok(())
     }
@@ -222,7 +214,7 @@ impl<M: Mapping> Group<M> {
 
     /// What an interrupt handler reports when this queue has been armed and has a completion.
     pub fn wake(&mut self, cq: Cq) -> Result<Wake, Error> {
-        let index = self.cq_number(cq)?.get() - self.charter.card_first_cq;
+        let index = self.cq_number(cq)?.get() - self.card_first_cq;
         Ok(Wake(index as u16))
     }
 
@@ -251,9 +243,9 @@ impl<M: Mapping> Group<M> {
             Notify::Next => CqCommand::Arm(None),
             Notify::Solicited => CqCommand::ArmSolicited(None),
         };
-        self.ring_arm(cq, command)?;
-        let entries = &self.cqs.get(cq.0)?.entries;
-        Ok(entries.oldest(self.page.bus()).is_some())
+        let record = self.cqs.get(cq.0)?;
+        record.arm(&self.page, command);
+        Ok(record.now.entries.oldest(self.page.bus()).is_some())
     }
 
     /// Asks for one interrupt when `count` completions wait, those there now included (WinOF's
@@ -268,7 +260,9 @@ impl<M: Mapping> Group<M> {
             true => 1,
             false => count - (completions - entries),
         };
-        self.ring_arm(cq, CqCommand::ArmAfter(wanted))
+        let record = self.cqs.get(cq.0)?;
+        record.arm(&self.page, CqCommand::ArmAfter(wanted));
+        Ok(())
     }
 
     fn check_count(&mut self, cq: Cq, count: u32) -> Result<(), Error> {
@@ -276,17 +270,9 @@ impl<M: Mapping> Group<M> {
         ensure(count != 0, Error::InvalidArgument)
     }
 
-    /// The card measures from the consumer index, so that must be right first.
-    fn ring_arm(&mut self, cq: Cq, command: CqCommand) -> Result<(), Error> {
-        let record = self.cqs.get(cq.0)?;
-        record.report(&self.page);
-        self.page.ring(Doorbell::Cq(record.number, command));
-        Ok(())
-    }
-
     /// Counts completions until there are `enough`, and the entries that they take.
     fn tally(&mut self, cq: Cq, enough: u32) -> Result<(u32, u32), Error> {
-        let entries = &self.cqs.get(cq.0)?.entries;
+        let entries = &self.cqs.get(cq.0)?.now.entries;
         let (mut completions, mut ahead) = (0u32, 0);
         while completions < enough
             && ahead < entries.size()

@@ -16,6 +16,8 @@ mod srq;
 mod table;
 mod transition;
 
+use core::mem::ManuallyDrop;
+
 pub use address::Address;
 pub use attributes::QpStatus;
 pub(crate) use chain::Request;
@@ -24,6 +26,7 @@ pub use payload::{Payload, Scatter};
 pub use qp::Qp;
 pub use receive::Receives;
 pub use resize::Resize;
+pub(crate) use send::ICRC_BYTES;
 pub use send::{Datagrams, Post, Sends};
 pub use srq::Srq;
 use tavor_ib::verbs::Limits;
@@ -34,11 +37,11 @@ use self::qp::QpRecord;
 use self::srq::SrqRecord;
 use self::table::Table;
 use crate::GroupProfile;
-use crate::boundary::GroupId;
+use crate::boundary::{Caller, GroupId, Privileged};
 use crate::hw::control::Pd;
 use crate::hw::queue::Doorbell;
 use crate::platform::Mapping;
-use crate::records::{Carver, Records};
+use crate::records::{Carver, Kept, Records};
 
 /// One doorbell page and protection domain, with its queues and their records.
 ///
@@ -47,17 +50,22 @@ use crate::records::{Carver, Records};
 /// which is normally `&mut` the [`Hca`](crate::Hca) that opened the group; one that fails leaves
 /// things as they were. Dropping a group leaks its memory.
 #[derive(Debug)]
+// Small CPUs reach the first fields with shorter instructions.
+#[repr(C)]
 pub struct Group<M> {
+    page: DoorbellPage<M>,
+    id: GroupId,
+    /// Beside the tables, and freed with them.
+    card: ManuallyDrop<Kept<CardLimits>>,
     qps: Table<QpRecord>,
     cqs: Table<CqRecord>,
     srqs: Table<SrqRecord>,
-    page: DoorbellPage<M>,
-    charter: Charter,
+    /// The number of the card's first completion queue.
+    card_first_cq: u32,
 }
 
 /// What the privileged half tells a group when it opens it.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Charter {
+pub(crate) struct Charter<'a> {
     pub(crate) id: GroupId,
     /// The numbers of its first queue pair, completion queue and shared receive queue.
     pub(crate) first: [u32; 3],
@@ -65,7 +73,7 @@ pub(crate) struct Charter {
     pub(crate) card_first_cq: u32,
     /// Where its handles' stamps start.
     pub(crate) seed: u32,
-    pub(crate) card: CardLimits,
+    pub(crate) card: &'a CardLimits,
 }
 
 /// What the card can do, within the profile that it was brought up with.
@@ -130,7 +138,8 @@ impl<M: Mapping> DoorbellPage<M> {
 
 /// The bytes in the tables of a group.
 pub(crate) fn table_bytes(profile: &GroupProfile) -> usize {
-    Records::<QpRecord>::bytes(profile.qps.into())
+    Records::<CardLimits>::bytes(1)
+        + Records::<QpRecord>::bytes(profile.qps.into())
         + Records::<CqRecord>::bytes(profile.cqs.into())
         + Records::<SrqRecord>::bytes(profile.srqs.into())
 }
@@ -141,31 +150,39 @@ impl<M: Mapping> Group<M> {
         carver: &mut Carver,
         profile: &GroupProfile,
         page: DoorbellPage<M>,
-        charter: Charter,
+        charter: Charter<'_>,
     ) -> Self {
         let [qp, cq, srq] = charter.first;
         Self {
             qps: Table::new(carver, profile.qps, qp, charter.seed),
             cqs: Table::new(carver, profile.cqs, cq, charter.seed),
             srqs: Table::new(carver, profile.srqs, srq, charter.seed),
+            card: ManuallyDrop::new(carver.copy(charter.card)),
             page,
-            charter,
+            id: charter.id,
+            card_first_cq: charter.card_first_cq,
         }
     }
 
     /// How the privileged half knows this group.
     pub fn id(&self) -> GroupId {
-        self.charter.id
+        self.id
     }
 
     /// What the card can do (`ibv_query_device`).
     pub fn limits(&self) -> Limits {
-        self.charter.card.limits
+        self.card.limits
+    }
+
+    #[inline(always)]
+    pub(crate) fn caller<'a>(&self, privileged: &'a mut dyn Privileged) -> Caller<'a> {
+        let id = self.id;
+        Caller { id, privileged }
     }
 
     #[inline(always)]
     pub(crate) fn brand(&self) -> Brand {
-        self.charter.id.brand
+        self.id.brand
     }
 
     #[inline(always)]

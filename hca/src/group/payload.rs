@@ -66,6 +66,49 @@ pub(super) trait Place {
     );
 }
 
+/// Any payload in one form: parts, then bytes to copy. Placing it copies the parts' tokens, so their
+/// owner must then give them up.
+#[derive(Clone, Copy)]
+pub(super) struct Lent<'a> {
+    pub(super) parts: &'a [Part<Buffer>],
+    pub(super) bytes: &'a [u8],
+}
+
+/// A payload that can take that form.
+pub(super) trait Lend: Place + Sized {
+    fn lend(&self) -> Lent<'_>;
+
+    /// Gives up its buffers, which have been placed.
+    fn give_up(self) {}
+}
+
+impl Lend for Part<Buffer> {
+    fn lend(&self) -> Lent<'_> {
+        let parts = core::slice::from_ref(self);
+        Lent { parts, bytes: &[] }
+    }
+}
+
+impl Lend for &mut VecView<Part<Buffer>> {
+    #[inline]
+    fn lend(&self) -> Lent<'_> {
+        let parts = self;
+        Lent { parts, bytes: &[] }
+    }
+
+    #[inline]
+    fn give_up(self) {
+        self.clear();
+    }
+}
+
+impl Lend for &[u8] {
+    fn lend(&self) -> Lent<'_> {
+        let bytes = self;
+        Lent { parts: &[], bytes }
+    }
+}
+
 /// Readies a part for the card. All of a buffer that it will write is invalidated afterwards, so
 /// all of that must be written out now.
 #[inline(always)]
@@ -112,20 +155,23 @@ impl Place for Part<Buffer> {
     }
 }
 
-impl Place for &mut VecView<Part<Buffer>> {
+impl Place for Lent<'_> {
+    #[inline(always)]
     fn measure(&self, ring: &Ring, brand: Brand) -> Result<Extent, Error> {
-        ensure(self.len() <= ring.shape.segments.into(), Error::TooLarge)?;
-        let mut whole = Extent::default();
-        for part in self.iter() {
+        let count = self.parts.len();
+        ensure(count <= ring.shape.segments.into(), Error::TooLarge)?;
+        let mut whole = self.bytes.measure(ring, brand)?;
+        for part in self.parts {
             let extent = part.measure(ring, brand)?;
             whole.segments += extent.segments;
             whole.length = whole.length.saturating_add(extent.length);
         }
         ensure(whole.length <= 1 << 31, Error::TooLarge)?;
-        whole.extras = self.len().saturating_sub(1) as u8;
+        whole.extras = count.saturating_sub(1) as u8;
         Ok(whole)
     }
 
+    #[inline(always)]
     unsafe fn place(
         self,
         ring: &Ring,
@@ -135,25 +181,45 @@ impl Place for &mut VecView<Part<Buffer>> {
         kind: Kind,
         bus: &impl Mapping,
     ) {
-        for part in self.iter() {
+        let (mut cell, mut left) = (Some(&slot.buffer), self.parts.len());
+        for part in self.parts {
             hand_over(part, kind, bus);
             if !part.range.is_empty() {
                 // SAFETY: there are no more parts than the ring has room for.
                 unsafe { wqe.put(offset, part.buffer.segment(&part.range)) };
                 offset += SEGMENT;
             }
-        }
-        let mut extras = ring.extras(slot).iter();
-        while let Some(part) = self.pop() {
-            let place = if self.is_empty() {
-                Some(&slot.buffer)
-            } else {
-                extras.next()
-            };
-            if let Some(place) = place {
-                place.set(Some(part.buffer));
+            if let Some(cell) = cell {
+                // SAFETY: the token's owner gives it up.
+                cell.set(Some(unsafe { core::ptr::read(&part.buffer) }));
             }
+            left -= 1;
+            cell = left.checked_sub(1).and_then(|it| ring.extra(slot, it));
         }
+        if !self.bytes.is_empty() {
+            // SAFETY: whoever lends both parts and bytes vouches that they fit together.
+            unsafe { self.bytes.place(ring, slot, wqe, offset, kind, bus) };
+        }
+    }
+}
+
+impl Place for &mut VecView<Part<Buffer>> {
+    fn measure(&self, ring: &Ring, brand: Brand) -> Result<Extent, Error> {
+        self.lend().measure(ring, brand)
+    }
+
+    unsafe fn place(
+        self,
+        ring: &Ring,
+        slot: SlotRef,
+        wqe: Wqe,
+        offset: usize,
+        kind: Kind,
+        bus: &impl Mapping,
+    ) {
+        // SAFETY: passed on to the caller.
+        unsafe { self.lend().place(ring, slot, wqe, offset, kind, bus) };
+        self.give_up();
     }
 }
 
@@ -201,34 +267,4 @@ impl Place for () {
 
     #[inline(always)]
     unsafe fn place(self, _: &Ring, _: SlotRef, _: Wqe, _: usize, _: Kind, _: &impl Mapping) {}
-}
-
-/// A whole packet for QP0 or QP1, less the ICRC, for which the card wants four inline bytes.
-pub(super) struct Packet(pub(super) Part<Buffer>);
-
-impl Place for Packet {
-    fn measure(&self, ring: &Ring, brand: Brand) -> Result<Extent, Error> {
-        Ok(Extent {
-            segments: 2 * SEGMENT,
-            ..self.0.measure(ring, brand)?
-        })
-    }
-
-    unsafe fn place(
-        self,
-        ring: &Ring,
-        slot: SlotRef,
-        wqe: Wqe,
-        offset: usize,
-        kind: Kind,
-        bus: &impl Mapping,
-    ) {
-        // SAFETY: a header and two segments fit any WQE.
-        unsafe {
-            self.0.place(ring, slot, wqe, offset, kind, bus);
-            [0; 4]
-                .as_slice()
-                .place(ring, slot, wqe, offset + SEGMENT, kind, bus);
-        }
-    }
 }

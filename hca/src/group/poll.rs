@@ -2,7 +2,7 @@
 //!
 //! The usual completion is a success for the oldest request of its queue, which has one buffer or
 //! none. That case is inlined into the caller; all others share one function. On 32-bit targets,
-//! where code is dearer, the compiler chooses what to inline.
+//! where code is dearer, the usual case is a call too.
 
 use heapless::VecView;
 use tavor_ib::Qpn;
@@ -11,21 +11,21 @@ use tavor_ib::verbs::{Completion, Operation, Service, Source, Status, Tag};
 use super::cq::CqRecord;
 use super::qp::QpRecord;
 use super::ring::Ring;
-use super::slot::{Kind, State};
+use super::slot::{Kind, SlotRef, State};
 use super::srq::SrqRecord;
 use super::table::Table;
 use super::{Cq, DoorbellPage, Group, Qp, Srq};
 use crate::entries::{Entries, Entry};
-use crate::hw::queue::{Cqe, CqeOutcome, Side, Syndrome, WqeAddress};
+use crate::hw::queue::{Cqe, CqeOutcome, Side, WqeAddress};
 use crate::platform::Mapping;
 use crate::{Buffer, Error};
 
 impl<M: Mapping> Group<M> {
     /// Takes the oldest completion, if there is one (`ibv_poll_cq`).
-    #[inline(always)]
+    #[cfg_attr(target_pointer_width = "64", inline(always))]
     pub fn poll(&mut self, cq: Cq) -> Result<Option<Completion<Buffer>>, Error> {
         let record = self.cqs.get(cq.0)?;
-        match record.entries.oldest(self.page.bus()) {
+        match record.now.entries.oldest(self.page.bus()) {
             Some((_, last)) => take_front(record, &mut self.qps, &mut self.srqs, &self.page, last),
             None => Ok(None),
         }
@@ -68,20 +68,20 @@ impl<M: Mapping> Group<M> {
         let (cq, bus) = (self.cqs.get(cq.0)?, self.page.bus());
         let mut count = 0;
         while count < budget {
-            let Some((entry, last)) = cq.entries.oldest(bus) else {
+            let Some((entry, last)) = cq.now.entries.oldest(bus) else {
                 break;
             };
             let mut deliver = |completion| {
-                cq.entries.pop(bus);
+                cq.now.entries.pop(bus);
                 each(completion);
             };
-            match classify(&mut self.qps, entry, last) {
+            match inlined(&mut self.qps, entry, last) {
                 Some(Usual::Send(qp)) => deliver(sent(qp, bus)),
                 Some(Usual::Receive(qp, message)) => deliver(received(qp, message, None, bus)),
                 Some(Usual::Datagram(qp, message, source)) => {
                     deliver(received(qp, message, Some(source), bus))
                 }
-                None => match unusual(&mut self.qps, &mut self.srqs, &mut cq.entries, bus) {
+                None => match other(&mut self.qps, &mut self.srqs, &mut cq.now.entries, bus) {
                     Some(completion) => each(completion),
                     None if count == 0 => return Err(cq.discard(&self.page)),
                     None => break,
@@ -111,6 +111,9 @@ impl<M: Mapping> Group<M> {
     }
 }
 
+/// Whether callers take the usual completion themselves.
+const INLINED: bool = cfg!(target_pointer_width = "64");
+
 /// Completes what the front entry of `cq`, whose last word is given, names.
 #[inline]
 fn take_front(
@@ -120,13 +123,13 @@ fn take_front(
     page: &DoorbellPage<impl Mapping>,
     last: [u8; 4],
 ) -> Result<Option<Completion<Buffer>>, Error> {
-    let (entry, bus) = (cq.entries.front(), page.bus());
+    let (entry, bus) = (cq.now.entries.front(), page.bus());
     let mut consume = || {
-        cq.entries.pop(bus);
+        cq.now.entries.pop(bus);
         cq.report_if_due(page);
     };
     // Each arm builds its completion in place, which a shared tail would not.
-    match classify(qps, entry, last) {
+    match inlined(qps, entry, last) {
         Some(Usual::Send(qp)) => {
             consume();
             Ok(Some(sent(qp, bus)))
@@ -139,19 +142,18 @@ fn take_front(
             consume();
             Ok(Some(received(qp, message, Some(source), bus)))
         }
-        None => take_unusual(cq, qps, srqs, page),
+        None => take_other(cq, qps, srqs, page),
     }
 }
 
-#[cold]
-#[inline(never)]
-fn take_unusual(
+#[cfg_attr(target_pointer_width = "64", cold, inline(never))]
+fn take_other(
     cq: &mut CqRecord,
     qps: &mut Table<QpRecord>,
     srqs: &mut Table<SrqRecord>,
     page: &DoorbellPage<impl Mapping>,
 ) -> Result<Option<Completion<Buffer>>, Error> {
-    let completion = unusual(qps, srqs, &mut cq.entries, page.bus());
+    let completion = other(qps, srqs, &mut cq.now.entries, page.bus());
     let completion = completion.ok_or_else(|| cq.discard(page))?;
     cq.report_if_due(page);
     Ok(Some(completion))
@@ -170,8 +172,18 @@ struct Message {
     operation: Operation,
 }
 
-/// What `entry`, whose last word is given, says, unless it is not the usual kind.
-#[cfg_attr(target_pointer_width = "64", inline(always))]
+/// What `entry`, whose last word is given, says, if the caller is to take it.
+#[inline(always)]
+fn inlined(qps: &mut Table<QpRecord>, entry: Entry, last: [u8; 4]) -> Option<Usual<'_>> {
+    if INLINED {
+        classify(qps, entry, last)
+    } else {
+        None
+    }
+}
+
+/// The same, unless it is not the usual kind.
+#[inline(always)]
 fn classify(
     qps: &mut Table<QpRecord>,
     entry: Entry,
@@ -204,7 +216,7 @@ fn classify(
 }
 
 /// Ends the oldest send of `qp`.
-#[cfg_attr(target_pointer_width = "64", inline(always))]
+#[inline(always)]
 fn sent(qp: &mut QpRecord, bus: &impl Mapping) -> Completion<Buffer> {
     let (kind, length) = (qp.send.tail.note.get().kind, qp.send.tail.length.get());
     let operation = kind.operation();
@@ -214,7 +226,7 @@ fn sent(qp: &mut QpRecord, bus: &impl Mapping) -> Completion<Buffer> {
 }
 
 /// Ends the oldest receive of `qp`.
-#[cfg_attr(target_pointer_width = "64", inline(always))]
+#[inline(always)]
 fn received(
     qp: &mut QpRecord,
     message: Message,
@@ -266,8 +278,28 @@ fn take(
 
 /// Completes the request that the front entry names, and consumes the entry unless it stands for
 /// more. If it names none, nothing changes.
-#[cold]
+#[cfg_attr(target_pointer_width = "64", cold)]
 #[inline(never)]
+fn other(
+    qps: &mut Table<QpRecord>,
+    srqs: &mut Table<SrqRecord>,
+    entries: &mut Entries,
+    bus: &impl Mapping,
+) -> Option<Completion<Buffer>> {
+    let entry = entries.front();
+    if !INLINED && let Some(usual) = classify(qps, entry, entry.word::<7>().to_be_bytes()) {
+        entries.pop(bus);
+        let (qp, message, source) = match usual {
+            Usual::Send(qp) => return Some(sent(qp, bus)),
+            Usual::Receive(qp, message) => (qp, message, [0; 2]),
+            Usual::Datagram(qp, message, source) => (qp, message, source),
+        };
+        return Some(received(qp, message, Some(source), bus));
+    }
+    unusual(qps, srqs, entries, bus)
+}
+
+#[cfg_attr(not(target_pointer_width = "64"), inline(never))]
 fn unusual(
     qps: &mut Table<QpRecord>,
     srqs: &mut Table<SrqRecord>,
@@ -275,57 +307,68 @@ fn unusual(
     bus: &impl Mapping,
 ) -> Option<Completion<Buffer>> {
     let entry = entries.front();
-    let mut cqe = Cqe::from_words(entry.words());
-    let is_datagram = qps.numbered(cqe.qpn.get())?.service == Service::Ud;
-    let ring = ring_of(&cqe, qps, srqs)?;
+    let mut words = entry.words();
+    let cqe = Cqe::from_words(words);
+    let qp = qps.numbered(cqe.qpn.get())?;
+    let is_datagram = qp.service == Service::Ud;
+    let ring = qp.ring(cqe.side, srqs)?;
     let slot = ring.posted(cqe.wqe)?;
     ring.retire_before(slot, bus)?;
     ring.sync_for_cpu(slot, bus);
-    let kind = slot.note.get().kind;
     let mut completion = Completion {
         tag: slot.tag.get(),
         qpn: cqe.qpn,
         status: Status::Success,
-        operation: kind.operation(),
+        operation: slot.note.get().kind.operation(),
         length: 0,
         source: Source::default(),
         buffer: slot.buffer.take(),
     };
-    let mut next = None;
-    match &mut cqe.outcome {
-        CqeOutcome::Success(_) if kind != Kind::Receive => completion.length = slot.length.get(),
+    let doorbells = report(&words, slot, is_datagram, &mut completion);
+    // One entry stands for a run of requests, so it stays and names the next.
+    if let Some(mut doorbells) = doorbells
+        && let Some(next) = ring.flushed_after(slot, &mut doorbells)
+    {
+        Cqe::pass_on(&mut words, next.address(), doorbells);
+        entry.replace(&words, bus);
+    } else {
+        entries.pop(bus);
+    }
+    ring.finish(slot, bus);
+    Some(completion)
+}
+
+/// Puts how the entry `words` says that `slot` ended into its `completion`. For a failure, gives
+/// how many doorbells the run of flushed requests crosses.
+#[inline(never)]
+fn report(
+    words: &[u32; 8],
+    slot: SlotRef,
+    is_datagram: bool,
+    completion: &mut Completion<Buffer>,
+) -> Option<u16> {
+    let room = slot.length.get();
+    match Cqe::from_words(*words).outcome {
+        CqeOutcome::Failure(failure) => {
+            completion.status = failure.syndrome.status();
+            return Some(failure.doorbells);
+        }
+        CqeOutcome::Success(_) if slot.note.get().kind != Kind::Receive => completion.length = room,
         CqeOutcome::Success(success) => match success.operation(Side::Receive) {
             // A write reports its own length, and leaves the buffer alone.
             Some(operation)
-                if success.length <= slot.length.get()
+                if success.length <= room
                     || matches!(operation, Operation::WrittenImmediate(_)) =>
             {
-                completion.operation = operation;
-                completion.length = success.length;
-                completion.source = if is_datagram {
-                    success.source
-                } else {
-                    Source::default()
-                };
+                (completion.operation, completion.length) = (operation, success.length);
+                if is_datagram {
+                    completion.source = success.source;
+                }
             }
             _ => completion.status = Status::Other,
         },
-        CqeOutcome::Failure(failure) => {
-            completion.status = failure.syndrome.status();
-            failure.syndrome = Syndrome::FLUSHED;
-            next = ring.flushed_after(slot, &mut failure.doorbells);
-        }
     }
-    ring.finish(slot, bus);
-    match next {
-        // One entry stands for a run of requests, so it stays and names the next.
-        Some(next) => {
-            cqe.wqe = next.address();
-            entry.replace(cqe.to_words(), bus);
-        }
-        None => entries.pop(bus),
-    }
-    Some(completion)
+    None
 }
 
 /// The queue that `cqe` is for.

@@ -25,17 +25,22 @@ pub struct Qp(pub(super) Handle);
 impl Qp {
     /// The bytes that a queue pair with its own receive queue takes from the platform.
     pub fn memory(service: Service, capacity: &QpCapacity) -> usize {
-        let [receive, send] = shapes(service, capacity);
-        let records = receive.record_bytes().saturating_add(send.record_bytes());
-        whole_pages(send.end() as usize).saturating_add(whole_pages(records))
+        let receive = receive_shape(capacity);
+        let send = send_shape(service, capacity, &receive);
+        let records = receive.record_bytes() + send.record_bytes();
+        whole_pages(send.end() as usize) + whole_pages(records)
     }
 }
 
-/// The receive queue, and the send queue after it.
-fn shapes(service: Service, capacity: &QpCapacity) -> [Shape; 2] {
-    let (scatter, gather) = (capacity.scatter.max(1), capacity.gather.max(1));
+fn receive_shape(capacity: &QpCapacity) -> Shape {
+    let scatter = capacity.scatter.max(1);
     let bytes = HEADER + SEGMENT * usize::from(scatter);
-    let receive = Shape::new(capacity.receives, bytes, scatter, 0);
+    Shape::new(capacity.receives, bytes, scatter, 0)
+}
+
+/// The send queue, which lies after the `receive` queue.
+fn send_shape(service: Service, capacity: &QpCapacity, receive: &Shape) -> Shape {
+    let gather = capacity.gather.max(1);
     let length = capacity.inline;
     let payload = InlineHeader { length }
         .segment_bytes()
@@ -48,7 +53,7 @@ fn shapes(service: Service, capacity: &QpCapacity) -> [Shape; 2] {
     };
     let mut send = Shape::new(capacity.sends, bytes, gather, receive.end());
     send.inline = length;
-    [receive, send]
+    send
 }
 
 /// What a batch is for. Each has a gate: the record's stamp while that is allowed, or else 0. So
@@ -60,14 +65,11 @@ pub(super) enum Gate {
     Receive,
 }
 
+// Small CPUs reach the first fields with shorter instructions.
+#[repr(C)]
 pub(super) struct QpRecord {
     gates: [u32; 3],
-    /// Its number; while vacant, something that no completion can hold.
-    pub(super) number: u32,
-    /// The same, while it is live.
-    pub(super) qpn: Qpn,
-    pub(super) send: Ring,
-    pub(super) receive: Ring,
+    stamp: u32,
     /// Where in a datagram's WQE its address vector goes.
     pub(super) vector_offset: u16,
     pub(super) service: Service,
@@ -78,9 +80,14 @@ pub(super) struct QpRecord {
     pub(super) responder_resources: u8,
     /// The top of the next number given to this record, so that late packets miss it.
     generation: u8,
-    stamp: u32,
-    cqs: Option<[Cq; 2]>,
+    /// Its number; while vacant, something that no completion can hold.
+    pub(super) number: u32,
+    /// The same, while it is live.
+    pub(super) qpn: Qpn,
     srq: Option<Srq>,
+    pub(super) send: Ring,
+    pub(super) receive: Ring,
+    cqs: Option<[Cq; 2]>,
     memory: Memory,
 }
 
@@ -115,6 +122,7 @@ impl QpRecord {
         self.state
     }
 
+    #[inline(never)]
     pub(super) fn set_state(&mut self, state: QpState) {
         self.state = state;
         let receives = state != QpState::Reset;
@@ -151,15 +159,14 @@ impl QpRecord {
         match (side, self.srq) {
             (Side::Send, _) => Some(&mut self.send),
             (Side::Receive, None) => Some(&mut self.receive),
-            (Side::Receive, Some(srq)) => Some(&mut srqs.get(srq.0).ok()?.ring),
+            (Side::Receive, Some(srq)) => Some(&mut srqs.find(srq.0)?.ring),
         }
     }
 }
 
 impl Table<QpRecord> {
     /// The record of `qp`, if it may take such a batch.
-    #[cfg_attr(target_pointer_width = "64", inline)]
-    #[cfg_attr(not(target_pointer_width = "64"), inline(never))]
+    #[inline]
     pub(super) fn enter(&mut self, qp: Qp, gate: Gate) -> Result<&mut QpRecord, Error> {
         let stamp = qp.0.stamp.get();
         let record = self.records.get_mut(qp.0.index as usize);
@@ -175,7 +182,7 @@ impl Table<QpRecord> {
 
     /// The live record that the card calls `number`. Completions tend to come in runs for one
     /// queue pair, so the last answer is kept.
-    #[inline(always)]
+    #[cfg_attr(target_pointer_width = "64", inline(always))]
     pub(super) fn numbered(&mut self, number: u32) -> Option<&mut QpRecord> {
         let word = u64::from(number.to_be());
         if self.recent.0 != word {
@@ -223,7 +230,8 @@ impl<M: Mapping> Group<M> {
         config: &QpConfig<Cq, Srq>,
         code: ServiceCode,
     ) -> Result<(Qp, Qpn), Error> {
-        let (id, limits, mut capacity) = (self.id(), self.limits(), config.capacity);
+        let caller = &mut self.caller(privileged);
+        let (limits, mut capacity) = (&self.card.limits, config.capacity);
         if config.srq.is_some() {
             (capacity.receives, capacity.scatter) = (0, 1);
         }
@@ -239,34 +247,34 @@ impl<M: Mapping> Group<M> {
             ..QpRequest::default()
         };
         let (record, handle, place) = self.qps.vacancy()?;
-        let [receive, send] = shapes(config.service, &capacity);
-        let (bytes, records) = (
-            send.end().max(1),
-            receive.record_bytes() + send.record_bytes(),
-        );
-        let memory = privileged.allocate(id, Purpose::Requests, bytes as usize, records)?;
+        (record.service, record.srq) = (config.service, config.srq);
+        record.cqs = Some([config.send_cq, config.receive_cq]);
+        let (receive, send, memory) = (&mut record.receive, &mut record.send, &mut record.memory);
+        receive.shape = receive_shape(&capacity);
+        send.shape = send_shape(config.service, &capacity, &receive.shape);
+        let bytes = send.shape.end().max(1) as usize;
+        let records = receive.shape.record_bytes() + send.shape.record_bytes();
+        caller.allocate(memory, Purpose::Requests, bytes, records)?;
         request.memory = memory.key.0;
         request.number = u32::from(record.generation) << 16 | place;
-        if let Err(error) = id.call(privileged, Verb::CreateQp, &mut request) {
-            // SAFETY: nothing refers to the memory.
-            unsafe { id.discard(privileged, memory) };
-            return Err(error);
-        }
+        caller
+            .call(Verb::CreateQp, &mut request)
+            // SAFETY: only a vacant record refers to the memory.
+            .inspect_err(|_| unsafe { caller.discard(memory) })?;
         // SAFETY: the memory was allocated for these rings, and is released only after them.
         unsafe {
             let mut carver = Carver::new(memory.records);
-            record.receive = Ring::new(receive, false, memory.shared, &mut carver);
-            record.send = Ring::new(send, false, memory.shared, &mut carver);
+            receive.furnish(false, memory.shared, &mut carver);
+            send.furnish(false, memory.shared, &mut carver);
         }
         (record.number, record.qpn) = (request.number, Qpn::new(request.number));
-        record.service = config.service;
         record.stamp = handle.stamp.get();
-        record.cqs = Some([config.send_cq, config.receive_cq]);
-        record.srq = config.srq;
-        record.memory = memory;
-        record.vector_offset = (send.stride() - size_of::<AddressVectorEntry>()) as u16;
-        receive::prepare(&record.receive, true, self.page.bus());
-        for slot in record.send.slots().filter(|_| code == ServiceCode::UD) {
+        record.vector_offset = (send.shape.stride() - size_of::<AddressVectorEntry>()) as u16;
+        receive::prepare(receive, true, self.page.bus());
+        for slot in send.slots() {
+            if code != ServiceCode::UD {
+                break;
+            }
             let vector = slot.address().get() + u32::from(record.vector_offset);
             let segment = DatagramSegment::new(memory.key, vector.into(), Qpn::new(0), QKey(0));
             // SAFETY: a datagram queue pair's WQEs have room for the segment.
@@ -303,43 +311,45 @@ impl<M: Mapping> Group<M> {
         qp: Qp,
         reclaim: &mut dyn FnMut(Buffer, Tag),
     ) -> Result<(), Error> {
-        let id = self.id();
+        let (caller, bus) = (&mut self.caller(privileged), self.page.bus());
         let record = self.qps.get(qp.0)?;
-        let [send_cq, receive_cq] = record.cqs.ok_or(Error::InvalidHandle)?;
-        let both = [receive_cq, send_cq];
-        let cqs = if send_cq == receive_cq {
-            &both[..1]
-        } else {
-            &both
-        };
+        let cqs = record.cqs.as_ref().map_or(&[][..], |cqs| cqs);
         for cq in cqs {
-            ensure(self.cqs.get(cq.0)?.next.is_none(), Error::InUse)?;
+            self.cqs.get(cq.0)?.settle(caller, bus)?;
         }
         let mut request = QpRequest {
             number: record.number,
             ..QpRequest::default()
         };
-        id.call(privileged, verb, &mut request)?;
-        record.set_state(QpState::Reset);
-        (record.access, record.responder_resources) = (RemoteAccess::NONE, 0);
+        caller.call(verb, &mut request)?;
+        let srq = record.srq.and_then(|srq| self.srqs.find(srq.0));
+        let mut shared = srq.map(|srq| &mut srq.ring);
+        let others = shared.as_ref().and_then(|ring| ring.next_to_drain());
         for cq in cqs {
-            let shared = record.srq.and_then(|srq| self.srqs.get(srq.0).ok());
-            let (qpn, shared) = (record.qpn, shared.map(|srq| &mut srq.ring));
             let cq = self.cqs.get(cq.0)?;
-            cq.purge(qpn, shared, self.page.bus(), reclaim);
+            cq.purge(record.qpn, shared.as_deref_mut(), bus);
             if request.halted == 0 {
                 cq.report(&self.page);
             }
         }
-        record.send.clear(self.page.bus(), reclaim);
-        record.receive.clear(self.page.bus(), reclaim);
+        record.set_state(QpState::Reset);
+        (record.access, record.responder_resources) = (RemoteAccess::NONE, 0);
+        // `reclaim` may unwind, so it runs only now that the completion queues are in order.
+        while let Some(ring) = &mut shared
+            && ring.next_to_drain() != others
+        {
+            if let Some((buffer, tag)) = ring.drain(bus) {
+                reclaim(buffer, tag);
+            }
+        }
+        record.send.clear(bus, reclaim);
+        record.receive.clear(bus, reclaim);
         if verb == Verb::DestroyQp {
-            let (memory, generation) = (record.memory, record.generation.wrapping_add(1));
-            *record = QpRecord::VACANT;
-            record.generation = generation;
+            (record.stamp, record.number) = (0, QpRecord::VACANT.number);
+            record.generation = record.generation.wrapping_add(1);
+            // SAFETY: only a vacant record refers to the memory.
+            unsafe { caller.discard(&mut record.memory) };
             self.qps.recent.0 = u64::MAX;
-            // SAFETY: the record that referred to it is gone.
-            unsafe { id.discard(privileged, memory) };
         }
         Ok(())
     }
@@ -352,12 +362,7 @@ impl<M: Mapping> Group<M> {
         qp: Qp,
         group: Gid,
     ) -> Result<(), Error> {
-        let number = self.qps.get(qp.0)?.number;
-        self.id().call(
-            privileged,
-            Verb::AttachMulticast,
-            &mut MulticastRequest { number, group },
-        )
+        self.multicast(privileged, Verb::AttachMulticast, qp, &group)
     }
 
     /// Undoes [`Group::attach_multicast`] (`ibv_detach_mcast`).
@@ -367,11 +372,18 @@ impl<M: Mapping> Group<M> {
         qp: Qp,
         group: Gid,
     ) -> Result<(), Error> {
+        self.multicast(privileged, Verb::DetachMulticast, qp, &group)
+    }
+
+    fn multicast(
+        &mut self,
+        privileged: &mut dyn Privileged,
+        verb: Verb,
+        qp: Qp,
+        &group: &Gid,
+    ) -> Result<(), Error> {
         let number = self.qps.get(qp.0)?.number;
-        self.id().call(
-            privileged,
-            Verb::DetachMulticast,
-            &mut MulticastRequest { number, group },
-        )
+        let mut request = MulticastRequest { number, group };
+        self.caller(privileged).call(verb, &mut request)
     }
 }

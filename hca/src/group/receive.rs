@@ -37,7 +37,7 @@ impl<M: Mapping> Group<M> {
     #[inline]
     pub fn receives(&mut self, qp: Qp) -> Result<Receives<'_, M>, Error> {
         let qp = self.qps.enter(qp, Gate::Receive)?;
-        let brand = self.charter.id.brand;
+        let brand = self.id.brand;
         Ok(Receives::new(
             &mut qp.receive,
             &self.page,
@@ -52,13 +52,7 @@ impl<M: Mapping> Group<M> {
     pub fn shared_receives(&mut self, srq: Srq) -> Result<Receives<'_, M>, Error> {
         let number = self.srqs.number(srq.0)?;
         let ring = &mut self.srqs.get(srq.0)?.ring;
-        Ok(Receives::new(
-            ring,
-            &self.page,
-            self.charter.id.brand,
-            number,
-            true,
-        ))
+        Ok(Receives::new(ring, &self.page, self.id.brand, number, true))
     }
 }
 

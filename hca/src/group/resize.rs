@@ -3,17 +3,17 @@
 //! The card switches rings at an instant and copies nothing. Software then moves what is left in
 //! the old ring to the places just before the card's new producer index.
 
-use super::cq::Storage;
-use super::{Cq, Group};
-use crate::boundary::{CqRequest, GroupId, Privileged, Verb};
-use crate::entries::Entries;
+use super::cq::CqRecord;
+use super::{CardLimits, Cq, DoorbellPage, Group};
+use crate::boundary::{Caller, CqRequest, GroupId, Privileged, Verb};
 use crate::error::{Error, Refused, ensure};
 use crate::platform::Mapping;
 
 /// A resize between [`Group::prepare_resize`] and [`Group::finish_resize`].
 ///
 /// It does not borrow the group, which can post and poll meanwhile. Completions that come after
-/// the call are seen after the finish, and until then the queue's queue pairs cannot be reset.
+/// the call are seen after the finish. Resetting or destroying one of the queue's queue pairs
+/// takes the remaining steps itself, so even a dropped resize holds none back.
 #[derive(Debug)]
 #[must_use = "the completion queue stays in mid-resize until this is finished"]
 pub struct Resize {
@@ -29,9 +29,8 @@ impl Resize {
     /// succeeded, calling again does nothing.
     pub fn call(&mut self, privileged: &mut dyn Privileged) -> Result<(), Error> {
         if self.outcome.is_err() {
-            self.outcome = self
-                .group
-                .call(privileged, Verb::ResizeCq, &mut self.request);
+            let id = self.group;
+            self.outcome = Caller { id, privileged }.call(Verb::ResizeCq, &mut self.request);
         }
         self.outcome
     }
@@ -48,10 +47,12 @@ impl<M: Mapping> Group<M> {
         cq: Cq,
         entries: u32,
     ) -> Result<(), Error> {
-        let mut resize = self.prepare_resize(privileged, cq, entries)?;
-        let called = resize.call(privileged);
-        let finished = self.finish_resize(privileged, resize);
-        called.and(finished.map_err(|refused| refused.error))
+        let caller = &mut self.caller(privileged);
+        let record = self.cqs.get(cq.0)?;
+        record.begin_resize(caller, entries, &self.card, &self.page)?;
+        let outcome = record.switch(caller, self.page.bus());
+        record.end_resize(caller);
+        outcome
     }
 
     /// The first step of [`Group::resize_cq`]: makes the new ring.
@@ -61,21 +62,13 @@ impl<M: Mapping> Group<M> {
         cq: Cq,
         entries: u32,
     ) -> Result<Resize, Error> {
-        let number = self.cqs.number(cq.0)?;
+        let caller = &mut self.caller(privileged);
         let record = self.cqs.get(cq.0)?;
-        ensure(record.next.is_none(), Error::InUse)?;
-        let waiting = record.entries.waiting(self.page.bus());
-        ensure(waiting <= entries, Error::TooManyEntries)?;
-        let (storage, request) =
-            Storage::prepare(privileged, &self.charter, self.page.bus(), number, entries)?;
-        record.next = Some(storage);
-        // The card must not count consumed entries against the new size.
-        record.allowance = 0;
-        record.report(&self.page);
+        record.begin_resize(caller, entries, &self.card, &self.page)?;
         Ok(Resize {
-            group: self.id(),
+            group: caller.id,
             cq,
-            request,
+            request: record.next.request(record.number),
             outcome: Err(Error::InvalidState),
         })
     }
@@ -87,44 +80,83 @@ impl<M: Mapping> Group<M> {
         privileged: &mut dyn Privileged,
         resize: Resize,
     ) -> Result<(), Refused<Resize>> {
-        let id = self.id();
-        let record = self
-            .cqs
-            .get(resize.cq.0)
-            .ok()
-            .filter(|_| resize.group == id);
-        let Some((mut next, record)) = record.and_then(|it| Some((it.next.take()?, it))) else {
+        let caller = &mut self.caller(privileged);
+        let record = self.cqs.find(resize.cq.0);
+        let Some(record) = record.filter(|_| resize.group == caller.id) else {
             return Err(Error::InvalidHandle.returning(resize));
         };
-        let unused = if resize.outcome.is_ok() {
-            let (old, bus) = (record.memory, self.page.bus());
-            carry_over(
-                &record.entries,
-                &mut next.entries,
-                resize.request.producer,
-                bus,
-            );
-            record.adopt(next);
-            old
-        } else {
-            record.allowance = record.spare;
-            next.memory
-        };
-        // SAFETY: the record no longer refers to it.
-        unsafe { id.discard(privileged, unused) };
+        // Otherwise the reset of a queue pair has finished it.
+        if record.next.memory.key.0 == resize.request.memory {
+            if resize.outcome.is_ok() {
+                record.carry_over(resize.request.producer, self.page.bus());
+            }
+            record.end_resize(caller);
+        }
         Ok(())
     }
 }
 
-/// Copies what waits in `old`, which the card has left, to just before where it resumed in `new`.
-fn carry_over(old: &Entries, new: &mut Entries, producer: u32, bus: &impl Mapping) {
-    let waiting = old.waiting(bus);
-    let producer = match producer {
-        CqRequest::CARRIES_ON => (old.index() + waiting) & (old.size() - 1),
-        restarted => restarted,
-    };
-    new.seek(producer.wrapping_sub(waiting));
-    for ahead in 0..waiting {
-        new.at(ahead).replace(old.at(ahead).words(), bus);
+impl CqRecord {
+    fn begin_resize(
+        &mut self,
+        caller: &mut Caller<'_>,
+        entries: u32,
+        card: &CardLimits,
+        page: &DoorbellPage<impl Mapping>,
+    ) -> Result<(), Error> {
+        ensure(self.next.memory.is_vacant(), Error::InUse)?;
+        let waiting = self.now.entries.waiting(page.bus());
+        ensure(waiting <= entries, Error::TooManyEntries)?;
+        self.next.allocate(caller, entries, card, page.bus())?;
+        // The card must not count consumed entries against the new size.
+        self.allowance = 0;
+        self.report(page);
+        Ok(())
+    }
+
+    /// Moves the card to the next ring, unless it is there already, and follows it.
+    fn switch(&mut self, caller: &mut Caller<'_>, bus: &impl Mapping) -> Result<(), Error> {
+        let mut request = self.next.request(self.number);
+        caller.call(Verb::ResizeCq, &mut request)?;
+        self.carry_over(request.producer, bus);
+        Ok(())
+    }
+
+    /// Copies what waits in the ring that the card has left to just before where it resumed in the
+    /// next, and exchanges the two.
+    fn carry_over(&mut self, producer: u32, bus: &impl Mapping) {
+        let (old, new) = (&self.now.entries, &mut self.next.entries);
+        let waiting = old.waiting(bus);
+        let producer = match producer {
+            CqRequest::CARRIES_ON => (old.index() + waiting) & (old.size() - 1),
+            restarted => restarted,
+        };
+        new.seek(producer.wrapping_sub(waiting));
+        for ahead in 0..waiting {
+            new.at(ahead).replace(&old.at(ahead).words(), bus);
+        }
+        core::mem::swap(&mut self.now, &mut self.next);
+    }
+
+    /// Frees the ring that is not in use.
+    fn end_resize(&mut self, caller: &mut Caller<'_>) {
+        self.allowance = self.now.spare;
+        // SAFETY: nothing reads the next ring.
+        unsafe { caller.discard(&mut self.next.memory) };
+    }
+
+    /// Finishes any resize, whether or not its holder has made the call.
+    pub(super) fn settle(
+        &mut self,
+        caller: &mut Caller<'_>,
+        bus: &impl Mapping,
+    ) -> Result<(), Error> {
+        if !self.next.memory.is_vacant() && self.switch(caller, bus).is_err() {
+            // An earlier call may have succeeded, unless the card lets go of the ring.
+            // SAFETY: nothing reads the next ring.
+            unsafe { caller.release(&mut self.next.memory)? };
+        }
+        self.end_resize(caller);
+        Ok(())
     }
 }

@@ -24,20 +24,23 @@ pub(super) struct Shape {
     pub(super) offset: u32,
     /// The logarithm of the bytes from one WQE to the next.
     pub(super) shift: u8,
-    /// The most buffers in a request.
+    /// The most buffers in a request, at least 1.
     pub(super) segments: u8,
     /// The most bytes in an inline request.
     pub(super) inline: u16,
 }
 
 impl Shape {
-    /// A ring whose WQEs have room for `bytes`, at or after the address `after`.
+    /// A ring whose WQEs have room for `bytes`, at or after the address `after`. Sizes far beyond
+    /// any card's are cut down, so that nothing overflows.
+    #[inline(never)]
     pub(super) fn new(depth: u32, bytes: usize, segments: u8, after: u32) -> Self {
-        let stride = (bytes as u32).max(64).next_power_of_two();
+        let shift = (bytes.clamp(64, 1 << 12) - 1).ilog2() + 1;
+        let mask = (1 << shift) - 1;
         Self {
-            depth,
-            offset: after.saturating_add(stride - 1) & !(stride - 1),
-            shift: stride.trailing_zeros() as u8,
+            depth: depth.min(1 << 17),
+            offset: (after + mask) & !mask,
+            shift: shift as u8,
             segments,
             inline: 0,
         }
@@ -50,21 +53,20 @@ impl Shape {
 
     /// The address after its last WQE.
     pub(super) fn end(&self) -> u32 {
-        let bytes = self.depth.saturating_mul(1 << self.shift);
-        self.offset.saturating_add(bytes)
+        self.offset + (self.depth << self.shift)
     }
 
+    #[inline(never)]
     pub(super) fn record_bytes(&self) -> usize {
-        let slots = Records::<Slot>::bytes(self.depth.max(1) as usize);
-        slots.saturating_add(Records::<Extra>::bytes(self.extras()))
+        Records::<Slot>::bytes(self.depth.max(1) as usize) + Records::<Extra>::bytes(self.extras())
     }
 
     fn extras_each(&self) -> usize {
-        self.segments.saturating_sub(1).into()
+        usize::from(self.segments) - 1
     }
 
     fn extras(&self) -> usize {
-        self.extras_each().saturating_mul(self.depth as usize)
+        self.extras_each() * self.depth as usize
     }
 }
 
@@ -106,18 +108,19 @@ impl Ring {
         undrained: None,
     };
 
-    /// An empty ring. A shared one holds one request fewer than its depth.
+    /// Makes this an empty ring of its shape. A shared one holds one request fewer than its depth.
     ///
     /// # Safety
     ///
     /// `memory` is page-aligned and reaches [`Shape::end`], `carver` has [`Shape::record_bytes`]
     /// to give, and both outlive the ring.
-    pub(super) unsafe fn new(
-        shape: Shape,
+    pub(super) unsafe fn furnish(
+        &mut self,
         shared: bool,
         memory: NonNull<u8>,
         carver: &mut Carver,
-    ) -> Self {
+    ) {
+        let shape = &self.shape;
         let slots = carver.next::<Slot>();
         let count = shape.depth.max(1) as usize;
         carver.take(count, |index| {
@@ -136,31 +139,23 @@ impl Ring {
                 note: Cell::new(Note::idle(State::Spare)),
             }
         });
-        let mut ring = Self {
-            shape,
-            shared,
-            slots,
-            extras: carver.take(shape.extras(), |_| Cell::new(None)),
-            ..Self::VACANT
-        };
-        ring.rewind();
-        ring
+        self.extras = carver.take(shape.extras(), |_| Cell::new(None));
+        (self.shared, self.slots) = (shared, slots);
+        self.rewind();
     }
 
     /// Starts again from the first slot. None holds a buffer.
     fn rewind(&mut self) {
-        self.head = SlotRef(self.slots);
-        self.tail = self.head;
-        self.undrained = None;
+        let mut last = SlotRef(self.slots);
+        (self.head, self.tail, self.undrained) = (last, last, None);
         for slot in self.slots() {
             slot.set_state(State::Free);
-            self.last = slot.wqe;
-            if self.shared {
-                self.tail = slot;
-            }
+            last = slot;
         }
+        self.last = last.wqe;
         if self.shared {
-            self.tail.set_state(State::Spare);
+            last.set_state(State::Spare);
+            self.tail = last;
         }
     }
 
@@ -185,11 +180,11 @@ impl Ring {
         (slot.address() == address && slot.is_posted()).then_some(slot)
     }
 
-    /// Where the buffers of `slot` after its first are kept, last first.
-    pub(super) fn extras(&self, slot: SlotRef) -> &[Extra] {
-        let each = self.shape.extras_each();
-        let first = self.index(slot.address()) as usize * each;
-        self.extras.get(first..first + each).unwrap_or_default()
+    /// Where `slot` keeps a buffer after its first. They are numbered from the last.
+    #[inline(always)]
+    pub(super) fn extra(&self, slot: SlotRef, number: usize) -> Option<&Extra> {
+        let first = self.index(slot.address()) as usize * self.shape.extras_each();
+        self.extras.get(first + number)
     }
 
     /// Ends the unsignalled requests before `slot`, which the card has passed. If any before it is
@@ -222,10 +217,17 @@ impl Ring {
 
     /// Readies the buffers of `slot` for the CPU, if the card may have written them.
     pub(super) fn sync_for_cpu(&self, slot: SlotRef, bus: &impl Mapping) {
-        if slot.note.get().kind.is_inbound() {
-            for cell in [&slot.buffer].into_iter().chain(self.extras(slot)) {
-                let buffer = cell.take();
-                cell.set(buffer.inspect(|buffer| buffer.sync_for_cpu(0..usize::MAX, bus)));
+        let sync = |cell: &Extra| {
+            let buffer = cell.take();
+            cell.set(buffer.inspect(|buffer| buffer.sync_for_cpu(0..usize::MAX, bus)));
+        };
+        let Note { kind, extras, .. } = slot.note.get();
+        if kind.is_inbound() {
+            sync(&slot.buffer);
+            for number in 0..extras.into() {
+                if let Some(cell) = self.extra(slot, number) {
+                    sync(cell);
+                }
             }
         }
     }
@@ -238,8 +240,7 @@ impl Ring {
         if !Self::holds_buffers(slot) {
             return self.free(slot, bus);
         }
-        let state = State::Undrained;
-        slot.note.update(|note| Note { state, ..note });
+        slot.keep_undrained();
         slot.next_undrained.set(None);
         self.undrained = Some(match self.undrained {
             Some((oldest, newest)) => {
@@ -248,6 +249,21 @@ impl Ring {
             }
             None => (slot, slot),
         });
+    }
+
+    /// Ends the request at `address` of a shared queue, if there is one, whose completion nobody
+    /// will see. It is the next to be drained.
+    pub(super) fn abandon(&mut self, address: WqeAddress, bus: &impl Mapping) {
+        if let Some(slot) = self.posted(address) {
+            self.sync_for_cpu(slot, bus);
+            slot.keep_undrained();
+            slot.next_undrained.set(self.next_to_drain());
+            self.undrained = Some((slot, self.undrained.map_or(slot, |(_, newest)| newest)));
+        }
+    }
+
+    pub(super) fn next_to_drain(&self) -> Option<SlotRef> {
+        self.undrained.map(|(oldest, _)| oldest)
     }
 
     fn holds_buffers(slot: SlotRef) -> bool {
@@ -275,7 +291,7 @@ impl Ring {
         slot.buffer.take().or_else(|| {
             let extras = slot.note.get().extras.checked_sub(1)?;
             slot.note.update(|note| Note { extras, ..note });
-            self.extras(slot).get(usize::from(extras))?.take()
+            self.extra(slot, extras.into())?.take()
         })
     }
 
@@ -290,24 +306,14 @@ impl Ring {
         Some((buffer?, oldest.tag.get()))
     }
 
-    /// Passes `reclaim` the buffers of a request that the card will not touch again.
-    pub(super) fn reclaim(
-        &self,
-        slot: SlotRef,
-        bus: &impl Mapping,
-        reclaim: &mut dyn FnMut(Buffer, Tag),
-    ) {
-        self.sync_for_cpu(slot, bus);
-        while let Some(buffer) = self.take_buffer(slot) {
-            reclaim(buffer, slot.tag.get());
-        }
-    }
-
     /// Passes `reclaim` every buffer, once the card has forgotten the queue. A shared queue is
     /// good for nothing afterwards.
     pub(super) fn clear(&mut self, bus: &impl Mapping, reclaim: &mut dyn FnMut(Buffer, Tag)) {
         for slot in self.slots() {
-            self.reclaim(slot, bus, reclaim);
+            self.sync_for_cpu(slot, bus);
+            while let Some(buffer) = self.take_buffer(slot) {
+                reclaim(buffer, slot.tag.get());
+            }
         }
         self.rewind();
     }

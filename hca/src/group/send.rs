@@ -5,13 +5,16 @@ use core::ops::Range;
 use tavor_ib::verbs::{Destination, Part, RemoteAccess, RemoteMemory, Tag};
 
 use super::chain::{Chain, Request};
-use super::payload::{Packet, Place};
+use super::payload::{Lend, Lent, Place};
 use super::qp::Gate;
 use super::{Address, Group, Payload, Qp, Scatter};
 use crate::error::{Error, Refused, ensure};
 use crate::hw::queue::{AtomicSegment, MlxControl, RemoteSegment};
 use crate::platform::Mapping;
 use crate::{Buffer, Region, Window};
+
+/// The inline capacity that QP0 and QP1 need.
+pub(crate) const ICRC_BYTES: u16 = 4;
 
 /// How a request is posted. A bare [`Tag`] converts to the usual way: signalled, and nothing else.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -66,10 +69,47 @@ impl<M: Mapping> Group<M> {
         self.chain(qp, Gate::Datagram).map(Datagrams)
     }
 
-    /// Posts a batch of one. A read's payload is one that the card can write into.
+    /// Posts a batch of one. A read's payload is one that the card can write into. On 32-bit
+    /// targets, where code is dearer, all payloads share one function.
     #[inline(always)]
     #[expect(private_bounds, reason = "every payload meets it")]
-    pub(crate) fn post_one<T: Place>(
+    pub(crate) fn post_one<T: Lend>(
+        &mut self,
+        qp: Qp,
+        request: &Request<'_>,
+        payload: T,
+        post: &Post,
+    ) -> Result<(), Refused<T>> {
+        if cfg!(target_pointer_width = "64") {
+            return self.post_alone(qp, request, payload, post);
+        }
+        // SAFETY: it is parts or bytes, and is given up.
+        match unsafe { self.post_lent(qp, request, &payload.lend(), post) } {
+            Ok(()) => {
+                payload.give_up();
+                Ok(())
+            }
+            Err(error) => Err(error.returning(payload)),
+        }
+    }
+
+    /// # Safety
+    ///
+    /// The parts and bytes fit a WQE together, and after success the parts are given up.
+    #[inline(never)]
+    unsafe fn post_lent(
+        &mut self,
+        qp: Qp,
+        request: &Request<'_>,
+        payload: &Lent<'_>,
+        post: &Post,
+    ) -> Result<(), Error> {
+        let posted = self.post_alone(qp, request, *payload, post);
+        posted.map_err(|refused| refused.error)
+    }
+
+    #[inline(always)]
+    fn post_alone<T: Place>(
         &mut self,
         qp: Qp,
         request: &Request<'_>,
@@ -86,7 +126,7 @@ impl<M: Mapping> Group<M> {
         }
     }
 
-    /// Sends `packet` as it stands, from QP0 or QP1.
+    /// Sends `packet` as it stands, from QP0 or QP1. The card wants inline bytes in place of its ICRC.
     pub(crate) fn send_packet(
         &mut self,
         qp: Qp,
@@ -95,8 +135,13 @@ impl<M: Mapping> Group<M> {
         tag: Tag,
     ) -> Result<(), Refused<Buffer>> {
         let request = Request::Packet(&control.encode());
-        let posted = self.post_one(qp, &request, Packet(packet), &tag.into());
-        posted.map_err(|refused| refused.error.returning(refused.returned.0.buffer))
+        let payload = Lent {
+            bytes: &[0; ICRC_BYTES as usize],
+            ..packet.lend()
+        };
+        // SAFETY: a header and two segments fit any WQE, and the packet ends here.
+        let posted = unsafe { self.post_lent(qp, &request, &payload, &tag.into()) };
+        posted.map_err(|error| error.returning(packet.buffer))
     }
 }
 

@@ -128,6 +128,11 @@ impl Slot {
         self.note.set(Note::idle(state));
     }
 
+    pub(super) fn keep_undrained(&self) {
+        let state = State::Undrained;
+        self.note.update(|note| Note { state, ..note });
+    }
+
     pub(super) fn is_posted(&self) -> bool {
         matches!(
             self.state(),

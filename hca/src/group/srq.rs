@@ -25,7 +25,7 @@ impl Srq {
     /// The bytes that such a queue takes from the platform.
     pub fn memory(config: &SrqConfig) -> usize {
         let shape = shape(config);
-        whole_pages(shape.end() as usize).saturating_add(whole_pages(shape.record_bytes()))
+        whole_pages(shape.end() as usize) + whole_pages(shape.record_bytes())
     }
 }
 
@@ -63,34 +63,30 @@ impl<M: Mapping> Group<M> {
         privileged: &mut dyn Privileged,
         config: &SrqConfig,
     ) -> Result<Srq, Error> {
-        let (id, card, shape) = (self.id(), self.charter.card, shape(config));
+        let (caller, card, shape) = (&mut self.caller(privileged), &self.card, shape(config));
         ensure(card.limits.srq_depth != 0, Error::Unsupported)?;
         ensure(config.receives != 0, Error::InvalidArgument)?;
         ensure(config.receives <= card.limits.srq_depth, Error::TooLarge)?;
         ensure(shape.stride() <= card.wqe_bytes.into(), Error::TooLarge)?;
         let (record, handle, number) = self.srqs.vacancy()?;
-        let bytes = shape.end() as usize;
-        let memory = privileged.allocate(id, Purpose::Requests, bytes, shape.record_bytes())?;
+        let SrqRecord { ring, memory, .. } = record;
+        ring.shape = shape;
+        let (bytes, records) = (ring.shape.end() as usize, ring.shape.record_bytes());
+        caller.allocate(memory, Purpose::Requests, bytes, records)?;
         // SAFETY: the memory was allocated for this ring, and is released only after it.
-        let ring =
-            unsafe { Ring::new(shape, true, memory.shared, &mut Carver::new(memory.records)) };
-        receive::prepare(&ring, false, self.page.bus());
+        unsafe { ring.furnish(true, memory.shared, &mut Carver::new(memory.records)) };
+        receive::prepare(ring, false, self.page.bus());
         let mut request = SrqRequest {
             number,
             memory: memory.key.0,
             wqe_units: (shape.stride() / WqeSize::UNIT) as u32,
             limit: 0,
         };
-        if let Err(error) = id.call(privileged, Verb::CreateSrq, &mut request) {
-            // SAFETY: only `ring` refers to the memory.
-            unsafe { id.discard(privileged, memory) };
-            return Err(error);
-        }
-        *record = SrqRecord {
-            stamp: handle.stamp.get(),
-            ring,
-            memory,
-        };
+        caller
+            .call(Verb::CreateSrq, &mut request)
+            // SAFETY: only a vacant record refers to the memory.
+            .inspect_err(|_| unsafe { caller.discard(memory) })?;
+        record.stamp = handle.stamp.get();
         Ok(Srq(handle))
     }
 
@@ -128,11 +124,22 @@ impl<M: Mapping> Group<M> {
         srq: Srq,
         mut reclaim: impl FnMut(Buffer, Tag),
     ) -> Result<(), Error> {
+        self.end_srq(privileged, srq, &mut reclaim)
+    }
+
+    fn end_srq(
+        &mut self,
+        privileged: &mut dyn Privileged,
+        srq: Srq,
+        reclaim: &mut dyn FnMut(Buffer, Tag),
+    ) -> Result<(), Error> {
         self.call_srq(privileged, Verb::DestroySrq, srq, 0)?;
-        let mut record = core::mem::replace(self.srqs.get(srq.0)?, SrqRecord::VACANT);
-        record.ring.clear(self.bus(), &mut reclaim);
-        // SAFETY: the record that referred to it is gone.
-        unsafe { self.id().discard(privileged, record.memory) };
+        let caller = &mut self.caller(privileged);
+        let record = self.srqs.get(srq.0)?;
+        record.stamp = 0;
+        record.ring.clear(self.page.bus(), reclaim);
+        // SAFETY: only a vacant record refers to the memory.
+        unsafe { caller.discard(&mut record.memory) };
         Ok(())
     }
 
@@ -148,7 +155,7 @@ impl<M: Mapping> Group<M> {
             limit,
             ..SrqRequest::default()
         };
-        self.id().call(privileged, verb, &mut request)?;
+        self.caller(privileged).call(verb, &mut request)?;
         Ok(request.limit)
     }
 }

@@ -54,18 +54,25 @@ impl<T: Record> Table<T> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn get(&mut self, handle: Handle) -> Result<&mut T, Error> {
+        self.find(handle).ok_or(Error::InvalidHandle)
+    }
+
+    #[cfg_attr(target_pointer_width = "64", inline)]
+    #[cfg_attr(not(target_pointer_width = "64"), inline(never))]
+    pub(super) fn find(&mut self, handle: Handle) -> Option<&mut T> {
         match self.records.get_mut(handle.index as usize) {
-            Some(record) if record.stamp() == handle.stamp.get() => Ok(record),
+            Some(record) if record.stamp() == handle.stamp.get() => Some(record),
             _ => {
                 core::hint::cold_path();
-                Err(Error::InvalidHandle)
+                None
             }
         }
     }
 
     /// The card's number for a live object.
+    #[inline(always)]
     pub(super) fn number(&mut self, handle: Handle) -> Result<u32, Error> {
         self.get(handle)?;
         Ok(self.first + handle.index)

@@ -85,54 +85,66 @@ impl Set {
     }
 }
 
+#[derive(Clone, Copy)]
 struct Transition {
+    from: QpState,
+    to: QpState,
     opcode: Opcode,
     required: Set,
     allowed: Set,
 }
 
+macro_rules! transitions {
+    ($($from:ident -> $to:ident, $opcode:ident: $required:expr, $optional:expr;)+) => {
+        [$(Transition {
+            from: QpState::$from,
+            to: QpState::$to,
+            opcode: Opcode::$opcode,
+            required: $required,
+            allowed: Set($required.0 | $optional.0),
+        },)+]
+    };
+}
+
+const LOCAL: Set = set!(Port, PKeyIndex, QKey, Access);
+const PEER: Set = set!(
+    Path,
+    Mtu,
+    RemoteQpn,
+    ReceivePsn,
+    ResponderResources,
+    RnrTimer
+);
+const SENDER: Set = set!(SendPsn, AckTimeout, Retries, RnrRetries, InitiatorDepth);
+const LIVE: Set = set!(QKey, Access, RnrTimer, Alternate, Migration);
+const FIXED: Set = set!(Mtu, RemoteQpn, ReceivePsn, SendPsn);
+
+/// Each with the attributes that it requires, and those that it may have as well.
+static TRANSITIONS: [Transition; 10] = transitions! {
+    Reset -> Init, RST2INIT: LOCAL, set!();
+    Init -> Init, INIT2INIT: set!(), LOCAL;
+    Init -> ReadyToReceive, INIT2RTR: PEER, set!(PKeyIndex, QKey, Access, Alternate);
+    ReadyToReceive -> ReadyToSend, RTR2RTS: SENDER, LIVE;
+    ReadyToSend -> ReadyToSend, RTS2RTS: set!(), LIVE;
+    ReadyToSend -> SendQueueDrained, RTS2SQD: set!(), set!();
+    SendQueueDrained -> ReadyToSend, SQD2RTS: set!(), LIVE;
+    SendQueueDrained -> SendQueueDrained, SQD2SQD: set!(), Set(!FIXED.0);
+    SendQueueError -> ReadyToSend, SQERR2RTS: set!(), set!(QKey, Access);
+    Error -> Error, TO_ERROR: set!(), set!();
+};
+
 impl Transition {
     fn between(from: QpState, to: QpState, service: Service) -> Result<Self, Error> {
-        use QpState::{Init, ReadyToReceive, ReadyToSend, Reset, SendQueueDrained, SendQueueError};
-        let local = set!(Port, PKeyIndex, QKey, Access);
-        let live = set!(QKey, Access, RnrTimer, Alternate, Migration);
-        let (opcode, required, optional) = match (from, to) {
-            (Reset, Init) => (Opcode::RST2INIT, local, set!()),
-            (Init, Init) => (Opcode::INIT2INIT, set!(), local),
-            (Init, ReadyToReceive) => (
-                Opcode::INIT2RTR,
-                set!(
-                    Path,
-                    Mtu,
-                    RemoteQpn,
-                    ReceivePsn,
-                    ResponderResources,
-                    RnrTimer
-                ),
-                set!(PKeyIndex, QKey, Access, Alternate),
-            ),
-            (ReadyToReceive, ReadyToSend) => (
-                Opcode::RTR2RTS,
-                set!(SendPsn, AckTimeout, Retries, RnrRetries, InitiatorDepth),
-                live,
-            ),
-            (ReadyToSend, ReadyToSend) => (Opcode::RTS2RTS, set!(), live),
-            (ReadyToSend, SendQueueDrained) => (Opcode::RTS2SQD, set!(), set!()),
-            (SendQueueDrained, ReadyToSend) => (Opcode::SQD2RTS, set!(), live),
-            (SendQueueDrained, SendQueueDrained) => {
-                let fixed = set!(Mtu, RemoteQpn, ReceivePsn, SendPsn);
-                (Opcode::SQD2SQD, set!(), Set(!fixed.0))
-            }
-            (SendQueueError, ReadyToSend) => (Opcode::SQERR2RTS, set!(), set!(QKey, Access)),
-            (from, QpState::Error) if from != Reset => (Opcode::TO_ERROR, set!(), set!()),
-            _ => return Err(Error::Transition { from, to }),
-        };
+        // Every state but reset fails in the same way.
+        let fails = to == QpState::Error && from != QpState::Reset;
+        let known = TRANSITIONS
+            .iter()
+            .find(|it| it.to == to && (fails || it.from == from));
+        let mut it = *known.ok_or(Error::Transition { from, to })?;
         let meaningful = Set::for_service(service).0;
-        Ok(Self {
-            opcode,
-            required: Set(required.0 & meaningful),
-            allowed: Set((required.0 | optional.0) & meaningful),
-        })
+        it.required.0 &= meaningful;
+        it.allowed.0 &= meaningful;
+        Ok(it)
     }
 }
 
@@ -146,13 +158,13 @@ impl<M: Mapping> Group<M> {
         to: QpState,
         attributes: &QpAttributes,
     ) -> Result<(), Error> {
-        let (record, id) = (self.qps.get(qp.0)?, self.charter.id);
+        let (caller, record) = (&mut self.caller(privileged), self.qps.get(qp.0)?);
         let (mut from, mut request) = (record.state(), ContextRequest::default());
         request.number = record.number;
         // A queue pair that sends may have failed by itself.
         if matches!(from, QpState::ReadyToSend | QpState::SendQueueDrained) && to != QpState::Error
         {
-            id.call(privileged, Verb::QueryQp, &mut request)?;
+            caller.call(Verb::QueryQp, &mut request)?;
             from = attributes::state(&request.mailbox.context)?;
             request.mailbox.zero();
         }
@@ -167,7 +179,7 @@ impl<M: Mapping> Group<M> {
             return Err(Error::MissingAttribute(attribute));
         }
         request.opcode = transition.opcode.0.into();
-        attributes::encode(&mut request.mailbox, to, attributes, &self.charter.card)?;
+        attributes::encode(&mut request.mailbox, to, attributes, &self.card)?;
         let (access, reads) = (attributes.access, attributes.responder_resources);
         let responder = (
             access.unwrap_or(record.access),
@@ -176,7 +188,7 @@ impl<M: Mapping> Group<M> {
         if access.is_some() || reads.is_some() {
             attributes::encode_access(&mut request.mailbox, responder);
         }
-        id.call(privileged, Verb::ModifyQp, &mut request)?;
+        caller.call(Verb::ModifyQp, &mut request)?;
         (record.access, record.responder_resources) = responder;
         record.set_state(to);
         Ok(())
@@ -230,9 +242,8 @@ impl<M: Mapping> Group<M> {
             number: record.number,
             ..ContextRequest::default()
         };
-        self.charter
-            .id
-            .call(privileged, Verb::QueryQp, &mut request)?;
-        attributes::decode(&request.mailbox.context, Set::for_service(record.service))
+        let service = record.service;
+        self.caller(privileged).call(Verb::QueryQp, &mut request)?;
+        attributes::decode(&request.mailbox.context, Set::for_service(service))
     }
 }

@@ -81,7 +81,8 @@ impl<M: Mapping> Group<M> {
         let stride = Pool::stride(size);
         let bytes = stride.checked_mul(count).ok_or(Error::TooLarge)?;
         let records = Records::<usize>::bytes(count);
-        let memory = privileged.allocate(self.id(), Purpose::Buffers, bytes, records)?;
+        let mut memory = Memory::VACANT;
+        (self.caller(privileged)).allocate(&mut memory, Purpose::Buffers, bytes, records)?;
         // SAFETY: the records were allocated for this table.
         let mut carver = unsafe { Carver::new(memory.records) };
         Ok(Pool {

@@ -27,7 +27,8 @@ use crate::platform::{Mapping, PAGE_SIZE};
 pub struct Region<M> {
     part: Part<Buffer>,
     key: RemoteKey,
-    remappable: bool,
+    /// The most bytes that it may be remapped to, or 0.
+    room: u32,
     bus: M,
 }
 
@@ -63,7 +64,7 @@ impl<M: Mapping> Region<M> {
         let granted = self.part.buffer.check(&self.part.range, brand)?;
         ensure(window.brand == brand, Error::InvalidHandle)?;
         let within = range.start <= range.end && range.end <= granted as usize;
-        ensure(within && !self.remappable, Error::InvalidArgument)?;
+        ensure(within && self.room == 0, Error::InvalidArgument)?;
         let start = verbs::Region::remote(self).offset(range.start as u64);
         let key = RemoteKey(window.key.0.wrapping_add(1 << 16));
         Ok(BindSegment::new(key, start, range.len() as u64, access))
@@ -148,7 +149,7 @@ impl<M: Mapping> Group<M> {
             Ok(key) => Ok(Region {
                 part,
                 key,
-                remappable: room != 0,
+                room,
                 bus: self.bus().clone(),
             }),
             Err(error) => Err(error.returning(part.buffer)),
@@ -180,8 +181,8 @@ impl<M: Mapping> Group<M> {
         region: Region<M>,
     ) -> Result<Buffer, Refused<Region<M>>> {
         match self
-            .id()
-            .call(privileged, Verb::Revoke, &mut Self::naming(&region))
+            .caller(privileged)
+            .call(Verb::Revoke, &mut Self::naming(&region))
         {
             Ok(()) => Ok(self.closed(region.part)),
             Err(error) => Err(error.returning(region)),
@@ -191,8 +192,8 @@ impl<M: Mapping> Group<M> {
     /// Makes a window that is bound to nothing (`ibv_alloc_mw`).
     pub fn create_window(&mut self, privileged: &mut dyn Privileged) -> Result<Window, Error> {
         let mut request = RegionRequest::default();
-        self.id()
-            .call(privileged, Verb::CreateWindow, &mut request)?;
+        self.caller(privileged)
+            .call(Verb::CreateWindow, &mut request)?;
         Ok(Window {
             key: RemoteKey(request.key),
             brand: self.brand(),
@@ -211,8 +212,8 @@ impl<M: Mapping> Group<M> {
         };
         ensure(window.brand == self.brand(), Error::InvalidHandle)
             .and_then(|()| {
-                self.id()
-                    .call(privileged, Verb::DestroyWindow, &mut request)
+                self.caller(privileged)
+                    .call(Verb::DestroyWindow, &mut request)
             })
             .map_err(|error| error.returning(window))
     }
@@ -236,7 +237,7 @@ impl<M: Mapping> Group<M> {
         request.address = buffer.address(range.start);
         request.source = buffer.key().0;
         buffer.sync_for_card(0..usize::MAX, self.bus());
-        self.id().call(privileged, verb, &mut request)?;
+        self.caller(privileged).call(verb, &mut request)?;
         Ok(RemoteKey(request.key))
     }
 

@@ -4,6 +4,7 @@ mod completions;
 mod datagrams;
 mod failures;
 mod handles;
+mod interrupted;
 mod interrupts;
 mod liar;
 mod lifecycle;

@@ -166,10 +166,6 @@ fn a_resize_that_the_card_refuses_changes_nothing() {
 
     let uncalled = b.group.prepare_resize(&mut b.hca, b.cq, 64).unwrap();
     assert_eq!(b.group.resize_cq(&mut b.hca, b.cq, 8), Err(Error::InUse));
-    assert_eq!(
-        b.group.reset_qp(&mut b.hca, qps.1, |_, _| ()),
-        Err(Error::InUse)
-    );
     let uncalled = a
         .group
         .finish_resize(&mut a.hca, uncalled)

@@ -8,21 +8,21 @@ use tavor_ib::verbs::{
 
 use crate::node::{Node, assert_messages, connect_as, finish, pair, tags};
 
-fn srq(node: &mut Node, receives: u32, scatter: u8) -> Srq {
+pub(crate) fn srq(node: &mut Node, receives: u32, scatter: u8) -> Srq {
     node.group
         .create_srq(&mut node.hca, &SrqConfig { receives, scatter })
         .unwrap()
 }
 
 /// A connection whose receiver uses `srq`.
-fn sharing(a: &mut Node, b: &mut Node, srq: Srq) -> (Qp, Qp) {
+pub(crate) fn sharing(a: &mut Node, b: &mut Node, srq: Srq) -> (Qp, Qp) {
     let [mine, mut theirs] =
         [a.cq, b.cq].map(|cq| QpConfig::new(Service::Rc, cq, QpCapacity::new(600, 1)));
     theirs.srq = Some(srq);
     connect_as(a, b, [mine, theirs])
 }
 
-fn post(node: &mut Node, srq: Srq, tags: impl IntoIterator<Item = u64>) {
+pub(crate) fn post(node: &mut Node, srq: Srq, tags: impl IntoIterator<Item = u64>) {
     let mut receives = node.group.shared_receives(srq).unwrap();
     for tag in tags {
         receives.post(node.pool.take().unwrap(), Tag(tag)).unwrap();

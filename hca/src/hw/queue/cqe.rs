@@ -205,6 +205,13 @@ impl Cqe {
         }
     }
 
+    /// Makes the `words` of a failed entry say that `wqe` was flushed, and a run after it that
+    /// crosses that many `doorbells`.
+    pub(crate) fn pass_on(words: &mut [u32; 8], wqe: WqeAddress, doorbells: u16) {
+        words[4] = u32::from(Syndrome::FLUSHED.0) << 24 | u32::from(doorbells);
+        words[6] = wqe.get();
+    }
+
     /// The entry's eight words.
     #[inline]
     pub fn to_words(&self) -> [u32; 8] {

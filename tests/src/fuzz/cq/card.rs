@@ -73,6 +73,8 @@ pub(super) struct Card {
     /// The key of the ring, and its size.
     ring: (u32, u32),
     producer: u32,
+    /// What the last resize was told of that.
+    answer: u32,
     /// How many entries the driver has yet to give back.
     held: u32,
     /// Whether an entry has been written out of turn, after which no count is of use.
@@ -92,6 +94,7 @@ impl Card {
             queues: Vec::new(),
             ring: (0, 1),
             producer: 0,
+            answer: 0,
             held: 0,
             scribbled: false,
             restarts: false,
@@ -183,7 +186,10 @@ impl Card {
 
     fn resize(&mut self, request: &mut CqRequest) -> Result<(), Error> {
         let size = 1 << request.log_size;
-        if self.held >= size {
+        if request.memory == self.ring.0 && self.ring.1 == size {
+            request.producer = self.answer;
+            return Ok(());
+        } else if self.held >= size {
             return Err(Error::TooManyEntries);
         }
         self.ring = (request.memory, size);
@@ -191,6 +197,7 @@ impl Card {
             true => (self.held, self.held),
             false => (self.producer % size, CqRequest::CARRIES_ON),
         };
+        self.answer = request.producer;
         Ok(())
     }
 

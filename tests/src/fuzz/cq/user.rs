@@ -260,12 +260,8 @@ impl User {
     pub(super) fn stop(&mut self, input: &mut Input<'_>) {
         let index = input.below(KINDS.len());
         let (qp, qpn) = self.qps[index];
-        if self.resize.is_some() {
-            let refused = self
-                .group
-                .reset_qp(&mut self.card, qp, |_, _| panic!("it was refused"));
-            return assert_eq!(refused, Err(Error::InUse));
-        }
+        // Stopping a queue pair finishes a resize that was dropped.
+        self.resize = None;
         self.ledger.forget(qpn);
         let reclaim = |buffer, tag| self.ledger.drained(buffer, tag);
         if input.flag() {
