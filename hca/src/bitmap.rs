@@ -24,7 +24,7 @@ impl Bitmap {
 
     pub(crate) fn new(carver: &mut Carver, length: usize) -> Self {
         Self {
-            words: carver.take(length.div_ceil(32), |_| 0),
+            words: carver.zeroed(length.div_ceil(32)),
             length,
             cursor: 0,
         }
@@ -32,9 +32,7 @@ impl Bitmap {
 
     /// Takes `count` numbers in a row, at least one, and gives the first.
     pub(crate) fn allocate(&mut self, count: usize) -> Option<usize> {
-        let first = self
-            .find(self.cursor, count)
-            .or_else(|| self.find(0, count))?;
+        let first = self.find(count)?;
         self.mark(first, count, true);
         self.cursor = first + count;
         Some(first)
@@ -44,22 +42,24 @@ impl Bitmap {
         self.mark(first, count, false);
     }
 
-    fn find(&self, mut first: usize, count: usize) -> Option<usize> {
-        let mut at = first;
-        while at - first < count && at < self.length {
-            let word = *self.words.get(at / 32)?;
-            if word >> (at % 32) & 1 == 0 {
-                at += 1;
-            } else {
-                at += (word >> (at % 32)).trailing_ones() as usize;
-                first = at;
+    fn find(&self, count: usize) -> Option<usize> {
+        let (mut first, mut at, mut wrapped) = (self.cursor, self.cursor, false);
+        while at - first < count {
+            if at >= self.length {
+                (!wrapped).then_some(())?;
+                (first, at, wrapped) = (0, 0, true);
+                continue;
+            }
+            match (*self.words.get(at / 32)? >> (at % 32)).trailing_ones() as usize {
+                0 => at += 1,
+                used => (first, at) = (at + used, at + used),
             }
         }
-        (at - first == count).then_some(first)
+        Some(first)
     }
 
     fn mark(&mut self, first: usize, count: usize, used: bool) {
-        for at in first..first.saturating_add(count) {
+        for at in first..first.wrapping_add(count) {
             if let Some(word) = self.words.get_mut(at / 32) {
                 *word = *word & !(1 << (at % 32)) | u32::from(used) << (at % 32);
             }

@@ -5,6 +5,8 @@ use core::mem::ManuallyDrop;
 use core::ops::{Deref, DerefMut};
 use core::ptr::NonNull;
 
+use zerocopy::FromZeros;
+
 /// The alignment of every table.
 pub(crate) const ALIGN: usize = 64;
 
@@ -145,6 +147,21 @@ impl Carver {
         // SAFETY: the maker of this carver vouched for the room, which nothing else uses.
         unsafe { place.copy_from_nonoverlapping(value.into(), 1) };
         Kept(place)
+    }
+
+    /// A table of records that are all zeros.
+    #[inline(always)]
+    pub(crate) fn zeroed<T: FromZeros>(&mut self, count: usize) -> Records<T> {
+        let first = self.cut_zeroed(count, size_of::<T>()).cast();
+        Records(NonNull::slice_from_raw_parts(first, count))
+    }
+
+    #[inline(never)]
+    fn cut_zeroed(&mut self, count: usize, size: usize) -> NonNull<u8> {
+        let first = self.cut(count, size);
+        // SAFETY: the maker of this carver vouched for the room.
+        unsafe { first.write_bytes(0, count * size) };
+        first
     }
 
     pub(crate) fn take<T>(&mut self, count: usize, mut make: impl FnMut(usize) -> T) -> Records<T> {

@@ -207,5 +207,6 @@ fn ask_firmware(
         .with_port(route.port)
         .with_source(route.lid);
     let command = Command::new(Opcode::MAD_IFC, modifier.into_bits().get()).op(op::WITH_ARRIVAL);
-    card.firmware.exchange(command, request.as_bytes(), reply)
+    card.firmware
+        .exchange(command, request.as_bytes(), Some(reply))
 }

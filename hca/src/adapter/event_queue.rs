@@ -27,9 +27,8 @@ pub(super) struct EventQueue<M> {
 /// The bytes in a queue on which `sources` can each have an event waiting. Half is slack, since
 /// the card hears of consumption late.
 pub(super) fn bytes(sources: usize) -> usize {
-    (2 * sources * EQE_BYTES)
-        .next_power_of_two()
-        .clamp(PAGE_SIZE, EQE_BYTES << 17)
+    let bytes = (2 * sources * EQE_BYTES).clamp(PAGE_SIZE, EQE_BYTES << 17);
+    2 << (bytes - 1).ilog2()
 }
 
 impl<M: Mapping> EventQueue<M> {
@@ -80,17 +79,21 @@ impl<M: Mapping> EventQueue<M> {
     }
 
     /// Takes the oldest event.
-    #[inline]
+    #[inline(always)]
     pub(super) fn take(&mut self) -> Option<Eqe> {
         let (entry, _) = self.entries.oldest(self.page.bus())?;
-        let event = Eqe::from_words(entry.words());
+        let words = entry.words();
+        self.consume();
+        Eqe::from_words(words)
+    }
+
+    fn consume(&mut self) {
         self.entries.pop(self.page.bus());
         self.fired = 1;
         // Handling an event can cause another, so the queue may never be seen empty.
         if self.entries.unreported >= self.size() / 4 {
             self.report();
         }
-        event
     }
 
     /// Asks for the next interrupt, which comes at once if events wait.
@@ -113,6 +116,7 @@ impl<M: Mapping> EventQueue<M> {
         }
     }
 
+    #[inline(always)]
     fn ring(&self, command: EqCommand) {
         self.page.ring(Doorbell::Eq(self.number.0, command));
     }

@@ -3,8 +3,9 @@
 use tavor_ib::verbs::{Event, MadAddress};
 use tavor_ib::{Duration, Instant, PortNumber, mad};
 
-use super::Hca;
+use super::event_queue::EventQueue;
 use super::management::Special;
+use super::{Hca, Interrupts};
 use crate::card::Command;
 use crate::error::{Error, ensure};
 use crate::hw::control::{Catastrophe, Eqe, EventType, Opcode};
@@ -12,6 +13,35 @@ use crate::platform::Platform;
 
 /// A failed card raises no interrupt, so its error buffer is read this often.
 const HEALTH_INTERVAL: Duration = Duration::from_secs(5);
+
+/// The card's two event queues, and when they next need a look.
+#[derive(Debug)]
+pub(super) struct Events<M> {
+    /// For everything but users' completions.
+    queue: EventQueue<M>,
+    /// Unless a handler has it.
+    pub(super) interrupts: Option<Interrupts<M>>,
+    /// Where that has its ring, by which it is known when it comes back.
+    pub(super) interrupt_ring: usize,
+    next_check: Instant,
+    /// Whether the last poll left work undone.
+    busy: bool,
+    pub(super) fault_reported: bool,
+}
+
+impl<M> Events<M> {
+    #[inline(always)]
+    pub(super) fn new(queue: EventQueue<M>, interrupts: Interrupts<M>) -> Self {
+        Self {
+            queue,
+            interrupt_ring: interrupts.queue.entries.identity(),
+            interrupts: Some(interrupts),
+            next_check: Instant::ZERO,
+            busy: false,
+            fault_reported: false,
+        }
+    }
+}
 
 /// The event types that go to the control queue.
 pub(super) fn mask(has_srqs: bool) -> u64 {
@@ -44,63 +74,75 @@ impl<P: Platform> Hca<P> {
     ///
     /// [`Wake::CONTROL`]: crate::Wake::CONTROL
     pub fn poll_event(&mut self, now: Instant) -> Option<Event> {
-        if now >= self.next_check {
-            self.next_check = now + HEALTH_INTERVAL;
+        if now >= self.events.next_check {
+            self.events.next_check = now + HEALTH_INTERVAL;
             let _ = self.card.firmware.check_health();
         }
         if self.fault().is_none() {
-            if let Some(interrupts) = &mut self.interrupts {
+            if let Some(interrupts) = &mut self.events.interrupts {
                 interrupts.handle_completions(|_| ());
             }
-            self.busy = self.management.serve(&mut self.card);
+            self.events.busy = self.management.serve(&mut self.card);
             if let event @ Some(_) = self.take_event() {
                 return event;
             }
         }
-        let unreported = self.fault().is_some() && !self.fault_reported;
-        self.fault_reported |= unreported;
-        unreported.then_some(Event::DeviceFatal)
+        self.fault()?;
+        let reported = core::mem::replace(&mut self.events.fault_reported, true);
+        (!reported).then_some(Event::DeviceFatal)
     }
 
     /// When [`Hca::poll_event`] has work that no interrupt will announce. Only a halted card has none.
     pub fn poll_at(&self) -> Option<Instant> {
-        let changed = self.management.ports.iter().any(|port| port.has_changed());
-        match self.fault() {
-            Some(_) => (!self.fault_reported).then_some(Instant::ZERO),
-            None if self.busy || changed => Some(Instant::ZERO),
-            None => Some(self.next_check),
-        }
+        let [first, second] = &self.management.ports;
+        let is_due = match self.fault() {
+            Some(_) if self.events.fault_reported => return None,
+            Some(_) => true,
+            None => self.events.busy || first.has_changed() || second.has_changed(),
+        };
+        Some(if is_due {
+            Instant::ZERO
+        } else {
+            self.events.next_check
+        })
     }
 
     fn take_event(&mut self) -> Option<Event> {
-        for _ in 0..self.events.size() {
+        let mut served = false;
+        for _ in 0..self.events.queue.size() {
             // A new LID must be heard of before the port that has it is said to be active.
             for (index, port) in self.management.ports.iter_mut().enumerate() {
                 if port.has_changed() {
                     return Some(port.take_change(PortNumber(index as u8 + 1)));
                 }
             }
-            let Some(entry) = self.events.take() else {
+            let Some(entry) = self.events.queue.take() else {
                 break;
             };
-            if let event @ Some(_) = self.interpret(entry) {
+            if let Eqe::Completion(cq) = entry
+                && self.management.is_cq(cq)
+            {
+                self.events.queue.disarm(cq);
+                self.events.busy = self.management.serve(&mut self.card) || served;
+                self.management.arm();
+                // A flood of datagrams must not keep the caller here.
+                if served {
+                    break;
+                }
+                served = true;
+            } else if let event @ Some(_) = self.interpret(entry) {
                 return event;
-            } else if self.fault().is_some() {
+            }
+            if self.fault().is_some() {
                 return None;
             }
         }
-        self.events.rearm();
+        self.events.queue.rearm();
         None
     }
 
     fn interpret(&mut self, entry: Eqe) -> Option<Event> {
         let fault = match entry {
-            Eqe::Completion(cq) if self.management.is_cq(cq) => {
-                self.events.disarm(cq);
-                self.busy = self.management.serve(&mut self.card);
-                self.management.arm();
-                return None;
-            }
             Eqe::CqError { cq, .. } if self.management.is_cq(cq) => Error::EventsLost,
             Eqe::CqError { cq, .. } => return Some(Event::CqFatal(cq)),
             Eqe::Port { port, active } if self.card.plan.card.has_port(port) => {
@@ -141,7 +183,7 @@ impl<P: Platform> Hca<P> {
         self.card
             .firmware
             .run(Command::new(Opcode::NOP, 0x1f).by_event())?;
-        self.busy = true;
+        self.events.busy = true;
         for _ in 0..100 {
             if arrived() {
                 return Ok(());
@@ -162,7 +204,7 @@ impl<P: Platform> Hca<P> {
         match self.management.send(card, from, to, mad) {
             Err(Error::QueueFull) => {
                 self.management.serve(card);
-                self.busy = true;
+                self.events.busy = true;
                 self.management.send(card, from, to, mad)
             }
             sent => sent,

@@ -4,12 +4,12 @@ use tavor_ib::packet::{Bth, Deth, Grh, Headers, Lrh, Opcode as PacketOpcode};
 use tavor_ib::verbs::{
     MadAddress, Notify, Part, Pool as _, QpAttributes, QpCapacity, QpConfig, QpState, Service, Tag,
 };
-use tavor_ib::{CqNumber, Gid, Lid, PKeyIndex, PortNumber, Psn, QKey, Qpn, VirtualLane, mad};
+use tavor_ib::{CqNumber, Gid, Lid, PKey, PKeyIndex, PortNumber, Psn, QKey, Qpn, VirtualLane, mad};
 use zerocopy::IntoBytes;
 
 use super::inbox::Inbox;
 use super::ports::Port;
-use crate::card::{Card, Command, MANAGEMENT, STATE_ALLOWANCE};
+use crate::card::{Card, Command, STATE_ALLOWANCE};
 use crate::error::{Error, Resource, ensure};
 use crate::group::ICRC_BYTES;
 use crate::hw::control::{InitPort, InitPortFlags, Opcode, op};
@@ -63,25 +63,70 @@ impl Special {
             QKey::MANAGEMENT
         }
     }
+
+    /// Writes the whole packet that takes `mad` from here, and gives its length. The GID counts
+    /// only on a global route.
+    #[inline(never)]
+    fn write_packet(
+        self,
+        packet: &mut [u8; BUFFER_BYTES],
+        to: &MadAddress,
+        (pkey, psn, gid): (PKey, Psn, &Gid),
+        mad: &[u8; mad::SIZE],
+    ) -> usize {
+        let route = &to.route;
+        let source = match route.lid {
+            Lid::PERMISSIVE => Lid::PERMISSIVE,
+            // The card adds the port's LID to the path bits.
+            _ => Lid(route.path_bits.into()),
+        };
+        let (lane, qpn) = match self.is_subnet() {
+            true => (VirtualLane::MANAGEMENT, Qpn::SUBNET),
+            false => (VirtualLane::new(0), Qpn::GENERAL),
+        };
+        let qkey = if to.qkey.is_controlled() {
+            self.qkey()
+        } else {
+            to.qkey
+        };
+        let lrh = Lrh::new(source, route.lid)
+            .with_lane(lane)
+            .with_service_level(route.service_level);
+        let mut headers = Headers::new(lrh, Bth::new(PacketOpcode::DATAGRAM, pkey, to.qpn, psn));
+        headers.deth = Some(Deth::new(qkey, qpn));
+        headers.grh = route.global.as_ref().map(|global| Grh::new(*gid, global));
+        let offset = headers.emit(mad::SIZE, packet).unwrap_or_default();
+        if let Some(payload) = packet.get_mut(offset..).and_then(<[_]>::first_chunk_mut) {
+            *payload = *mad;
+        }
+        offset + mad::SIZE
+    }
 }
 
 #[derive(Debug)]
+// Small CPUs reach the first fields with shorter instructions.
+#[repr(C)]
 pub(super) struct Management<M> {
-    pub(super) group: Group<M>,
-    pub(super) cq: Cq,
     pub(super) pool: Pool,
+    pub(super) cq: Cq,
     qps: [Option<Qp>; 4],
-    pub(super) ports: [Port; 2],
     pub(super) inbox: Inbox,
     /// How many completions there can be at once.
     pub(super) requests: u32,
     next_psn: Psn,
+    pub(super) group: Group<M>,
+    pub(super) ports: [Port; 2],
 }
 
 /// The depths of QP0's queues and of QP1's, up to `most`, and the requests on all those of `ports`.
 fn depths(profile: &Profile, ports: u8, most: u32) -> ([u32; 2], u32) {
     let depths = [SUBNET_DEPTH.min(most), most.min(profile.mads.into())];
     (depths, 2 * (depths[0] + depths[1]) * u32::from(ports))
+}
+
+/// How many datagrams can wait for the caller.
+fn letters(profile: &Profile, ports: u8) -> usize {
+    usize::from(ports) * usize::from(profile.mads)
 }
 
 fn capacity(depth: u32) -> QpCapacity {
@@ -96,21 +141,25 @@ pub(super) fn memory(profile: &Profile) -> usize {
     let ports = profile.ports.min(2);
     let (depths, requests) = depths(profile, ports, u32::MAX);
     let qps = depths.map(|depth| Qp::memory(Service::Ud, &capacity(depth)));
-    let waiting = usize::from(ports) * usize::from(profile.mads);
     GROUP.memory()
         + Cq::memory(requests)
         + Pool::memory(BUFFER_BYTES, requests as usize)
         + usize::from(ports) * (qps[0] + qps[1])
-        + whole_pages(Inbox::bytes(waiting) + STATE_ALLOWANCE)
+        + whole_pages(Inbox::bytes(letters(profile, ports)) + STATE_ALLOWANCE)
 }
 
 impl<M: Mapping> Management<M> {
+    pub(super) fn record_bytes(card: &Card<impl Platform>, profile: &Profile) -> usize {
+        Inbox::bytes(letters(profile, card.plan.card.limits.ports)) + Records::<Self>::bytes(1)
+    }
+
     /// Makes the group, which must be the card's first, and its queues, and opens the ports. The
-    /// event queues must exist.
+    /// event queues must exist, and `carver` have [`Self::record_bytes`] to give.
     #[inline(never)]
     pub(super) fn new(
         card: &mut Card<impl Platform<Mapping = M>>,
         profile: &Profile,
+        carver: &mut Carver,
     ) -> Result<Kept<Self>, Error> {
         let limits = &card.plan.card.limits;
         // Up to eight queues share the completion queue.
@@ -120,12 +169,7 @@ impl<M: Mapping> Management<M> {
         let mut group = card.open_group(&GROUP)?;
         let cq = group.create_cq(card, requests)?;
         let pool = group.create_pool(card, BUFFER_BYTES, requests as usize)?;
-        let waiting = usize::from(ports) * usize::from(profile.mads);
-        let bytes = Inbox::bytes(waiting) + Records::<Self>::bytes(1);
-        let memory = card.allocate_records(MANAGEMENT, bytes)?;
-        // SAFETY: the memory was allocated for these two, which are dropped before the card.
-        let mut carver = unsafe { Carver::new(memory) };
-        let inbox = Inbox::new(&mut carver, waiting);
+        let inbox = Inbox::new(carver, letters(profile, ports));
         let mut it = carver.keep(|| Self {
             group,
             cq,
@@ -148,6 +192,7 @@ impl<M: Mapping> Management<M> {
         Ok(it)
     }
 
+    #[inline(never)]
     fn open_port(
         &mut self,
         card: &mut Card<impl Platform<Mapping = M>>,
@@ -208,12 +253,11 @@ impl<M: Mapping> Management<M> {
             qkey: Some(special.qkey()),
             ..QpAttributes::default()
         };
-        let mut enter = |state, attributes: &_| self.group.modify_qp(card, qp, state, attributes);
-        enter(QpState::Init, &attributes)?;
-        (attributes.port, attributes.pkey_index) = (None, None);
-        enter(QpState::ReadyToReceive, &attributes)?;
-        attributes.send_psn = Some(Psn::new(0));
-        enter(QpState::ReadyToSend, &attributes)?;
+        for &state in &[QpState::Init, QpState::ReadyToReceive, QpState::ReadyToSend] {
+            attributes.send_psn = (state == QpState::ReadyToSend).then_some(Psn::new(0));
+            self.group.modify_qp(card, qp, state, &attributes)?;
+            (attributes.port, attributes.pkey_index) = (None, None);
+        }
         self.replenish(special)
     }
 
@@ -252,65 +296,26 @@ impl<M: Mapping> Management<M> {
             to.pkey_index
         };
         let pkey = self.port(route.port).and_then(|port| port.pkey(pkey_index));
-        let permissive = route.lid == Lid::PERMISSIVE;
-        // The card adds the port's LID to the path bits.
-        let source = if permissive {
-            Lid::PERMISSIVE
-        } else {
-            Lid(route.path_bits.into())
-        };
-        let lane = if from.is_subnet() {
-            VirtualLane::MANAGEMENT
-        } else {
-            VirtualLane::new(0)
-        };
-        let lrh = Lrh::new(source, route.lid)
-            .with_lane(lane)
-            .with_service_level(route.service_level);
-        let bth = Bth::new(
-            PacketOpcode::DATAGRAM,
-            pkey.ok_or(Error::InvalidArgument)?,
-            to.qpn,
-            self.next_psn,
-        );
-        let mut headers = Headers::new(lrh, bth);
-        let qkey = if to.qkey.is_controlled() {
-            from.qkey()
-        } else {
-            to.qkey
-        };
-        headers.deth = Some(Deth::new(
-            qkey,
-            if from.is_subnet() {
-                Qpn::SUBNET
-            } else {
-                Qpn::GENERAL
-            },
-        ));
+        let pkey = pkey.ok_or(Error::InvalidArgument)?;
+        let mut gid = Gid::ZERO;
         if let Some(global) = &route.global {
-            let mut gid = Gid::ZERO;
             card.read_gid(route.port, global.source_index, &mut gid)?;
-            headers.grh = Some(Grh::new(gid, global));
         }
+        let mut buffer = self.pool.take().ok_or(Error::QueueFull)?;
+        let mut length = 0;
+        if let Some(packet) = buffer.first_chunk_mut() {
+            length = from.write_packet(packet, to, (pkey, self.next_psn, &gid), mad);
+        }
+        self.next_psn += 1;
         let control = MlxControl {
             management_lane: from.is_subnet(),
-            keep_source_lid: permissive,
+            keep_source_lid: route.lid == Lid::PERMISSIVE,
             rate: static_rate(route.rate),
             service_level: route.service_level,
             signal: true,
             lid: route.lid,
         };
-
-        let mut buffer = self.pool.take().ok_or(Error::QueueFull)?;
-        let offset = headers.emit(mad::SIZE, &mut buffer).unwrap_or_default();
-        if let Some(payload) = buffer
-            .get_mut(offset..)
-            .and_then(|rest| rest.first_chunk_mut())
-        {
-            *payload = *mad;
-        }
-        self.next_psn += 1;
-        let packet = Part::prefix(buffer, offset + mad::SIZE);
+        let packet = Part::prefix(buffer, length);
         self.group
             .send_packet(qp, control, packet, Tag(from.0.into()))
             .map_err(|refused| {

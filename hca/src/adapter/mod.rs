@@ -12,17 +12,17 @@ mod wakers;
 use core::ptr::NonNull;
 
 pub use interrupts::{Interrupts, Wake};
-use tavor_ib::Instant;
 pub use wakers::Wakers;
 
 use self::event_queue::EventQueue;
+use self::events::Events;
 use self::management::Management;
 use crate::boundary::{GroupId, Memory, Privileged, Purpose, Verb};
 use crate::card::{Card, Command, MANAGEMENT};
 use crate::error::{Error, Refused};
 use crate::hw::control::{Opcode, UarPage};
 use crate::platform::Platform;
-use crate::records::Kept;
+use crate::records::{Carver, Kept, Records};
 use crate::{CardInfo, Group, GroupProfile, Profile, Registration};
 
 /// A running card: its commands, tables, memory, ports and events.
@@ -32,18 +32,10 @@ use crate::{CardInfo, Group, GroupProfile, Profile, Registration};
 /// [`Hca::poll_event`]. Dropping it leaks its memory and leaves the card running.
 #[derive(Debug)]
 pub struct Hca<P: Platform> {
-    /// This lives in the card's memory, so it is dropped first.
+    /// These two live in the card's memory, so they are dropped first.
     management: Kept<Management<P::Mapping>>,
+    events: Kept<Events<P::Mapping>>,
     card: Kept<Card<P>>,
-    events: EventQueue<P::Mapping>,
-    /// Unless a handler has it.
-    interrupts: Option<Interrupts<P::Mapping>>,
-    /// Where that has its ring, by which it is known when it comes back.
-    interrupt_ring: usize,
-    next_check: Instant,
-    /// Whether the last poll left work undone.
-    busy: bool,
-    fault_reported: bool,
 }
 
 /// The bytes of the completion event queue and of the control one.
@@ -59,7 +51,7 @@ pub(crate) fn memory(profile: &Profile) -> usize {
     management::memory(profile) + event_bytes(profile).iter().sum::<usize>()
 }
 
-type Parts<M> = (Kept<Management<M>>, EventQueue<M>, Interrupts<M>);
+type Parts<M> = (Kept<Management<M>>, Kept<Events<M>>);
 
 fn start<P: Platform>(card: &mut Card<P>, profile: &Profile) -> Result<Parts<P::Mapping>, Error> {
     card.start(profile)?;
@@ -68,24 +60,27 @@ fn start<P: Platform>(card: &mut Card<P>, profile: &Profile) -> Result<Parts<P::
     let (signal, [completion_bytes, control_bytes]) = (&profile.signal, event_bytes(profile));
     let (completion, control) = (card.plan.completion_eq(), card.plan.control_eq());
     let first_cq = card.plan.first[1];
-    let interrupts = Interrupts {
-        queue: EventQueue::new(
-            card,
-            signal,
-            completion,
-            UarPage(card.plan.first_page),
-            completion_bytes,
-        )?,
-        registers: card.firmware.registers.clone(),
-        control,
-        pin: card.plan.interrupt_pin,
-        cqs: first_cq..first_cq + 1 + u32::from(profile.cqs),
-    };
-    let events = EventQueue::new(card, signal, control, card.page(MANAGEMENT), control_bytes)?;
+    let bytes = Management::<P::Mapping>::record_bytes(card, profile)
+        + Records::<Events<P::Mapping>>::bytes(1);
+    // SAFETY: the memory was allocated for these parts, which are dropped before the card.
+    let carver = &mut unsafe { Carver::new(card.allocate_records(MANAGEMENT, bytes)?) };
+    let (handlers, own) = (UarPage(card.plan.first_page), card.page(MANAGEMENT));
+    let queue = EventQueue::new(card, signal, completion, handlers, completion_bytes)?;
+    let control_queue = EventQueue::new(card, signal, control, own, control_bytes)?;
+    let events = carver.keep(|| {
+        let interrupts = Interrupts {
+            queue,
+            registers: card.firmware.registers.clone(),
+            control,
+            pin: card.plan.interrupt_pin,
+            cqs: first_cq..first_cq + 1 + u32::from(profile.cqs),
+        };
+        Events::new(control_queue, interrupts)
+    });
     let mask = events::mask(card.plan.card.limits.srq_depth != 0);
     card.firmware
         .run_with(Command::new(Opcode::MAP_EQ, control.0.into()), mask)?;
-    Ok((Management::new(card, profile)?, events, interrupts))
+    Ok((Management::new(card, profile, carver)?, events))
 }
 
 impl<P: Platform> Hca<P> {
@@ -95,7 +90,7 @@ impl<P: Platform> Hca<P> {
     pub fn bring_up(platform: P, profile: &Profile) -> Result<Self, Refused<P>> {
         let mut card = Card::new(platform, profile)?;
         match start(&mut card, profile) {
-            Ok((management, events, interrupts)) => {
+            Ok((management, events)) => {
                 #[cfg(feature = "defmt")]
                 defmt::info!(
                     "card {} is up: {}",
@@ -106,11 +101,6 @@ impl<P: Platform> Hca<P> {
                     card,
                     management,
                     events,
-                    interrupt_ring: interrupts.queue.entries.identity(),
-                    interrupts: Some(interrupts),
-                    next_check: Instant::ZERO,
-                    busy: false,
-                    fault_reported: false,
                 })
             }
             // SAFETY: whatever referred to the card's memory has been dropped.
@@ -177,7 +167,7 @@ impl<P: Platform> Hca<P> {
     /// Takes the interrupt handler's part, unless it is already out. While it is not,
     /// [`Hca::poll_event`] does its work and wakes nobody.
     pub fn take_interrupts(&mut self) -> Option<Interrupts<P::Mapping>> {
-        self.interrupts.take()
+        self.events.interrupts.take()
     }
 
     /// Puts that part back. Another card's is refused.
@@ -185,10 +175,10 @@ impl<P: Platform> Hca<P> {
         &mut self,
         interrupts: Interrupts<P::Mapping>,
     ) -> Result<(), Refused<Interrupts<P::Mapping>>> {
-        if interrupts.queue.entries.identity() != self.interrupt_ring {
+        if interrupts.queue.entries.identity() != self.events.interrupt_ring {
             return Err(Error::InvalidHandle.returning(interrupts));
         }
-        self.interrupts = Some(interrupts);
+        self.events.interrupts = Some(interrupts);
         Ok(())
     }
 
@@ -203,14 +193,14 @@ impl<P: Platform> Hca<P> {
     /// The driver does the same when the card fails. Afterwards nothing can be made or changed, but
     /// everything can be destroyed, which gives its buffers back.
     pub fn halt(&mut self) {
-        self.fault_reported |= self.fault().is_none();
+        self.events.fault_reported |= self.fault().is_none();
         self.card.halt();
     }
 
     /// Halts the card, frees its memory and gives the platform back, ready for another bring-up.
     /// Refused while a group is open or the handler's part is out.
     pub fn shut_down(self) -> Result<P, Refused<Self>> {
-        if self.card.has_user_groups() || self.interrupts.is_none() {
+        if self.card.has_user_groups() || self.events.interrupts.is_none() {
             return Err(Error::InUse.returning(self));
         }
         // SAFETY: that was just checked.
@@ -221,7 +211,7 @@ impl<P: Platform> Hca<P> {
     ///
     /// No group is open, and the handler's part is not out.
     pub(crate) unsafe fn dismantle(self) -> P {
-        drop(self.management);
+        drop((self.management, self.events));
         // SAFETY: all else that refers to the card's memory ends here.
         unsafe { Card::dismantle(self.card) }
     }

@@ -132,7 +132,7 @@ impl<P: Platform> Card<P> {
         let modifier = MadModifier::new().with_port(port).into_bits().get();
         let command = Command::new(Opcode::MAD_IFC, modifier).op(op::SKIP_MKEY | op::SKIP_BKEY);
         self.firmware
-            .exchange(command, request.bytes(), reply.bytes_mut())?;
+            .exchange(command, request.bytes(), Some(reply.bytes_mut()))?;
         ensure(
             reply.status() == Status::OK,
             Error::BadAnswer(Opcode::MAD_IFC),
@@ -197,7 +197,8 @@ impl<P: Platform> Hca<P> {
     /// A slot of a port's GID table (`ibv_query_gid`).
     pub fn query_gid(&mut self, port: PortNumber, index: u8) -> Result<Gid, Error> {
         let mut gid = Gid::ZERO;
-        self.card.read_gid(port, index, &mut gid).map(|()| gid)
+        self.card.read_gid(port, index, &mut gid)?;
+        Ok(gid)
     }
 
     /// A slot of a port's partition table (`ibv_query_pkey`). This needs no command.

@@ -3,9 +3,9 @@
 use core::ptr::NonNull;
 
 use tavor_ib::LocalKey;
-use zerocopy::IntoBytes;
+use zerocopy::{FromZeros, IntoBytes};
 
-use super::{Card, Command};
+use super::{Card, Command, allocation};
 use crate::boundary::{Memory, Purpose};
 use crate::error::{Error, Resource, ensure};
 use crate::hw::control::{Mpt, MptFlags, Mtt, MttHeader, Opcode, Status, op};
@@ -15,13 +15,17 @@ use crate::platform::{PAGE_SIZE, Platform, Usage};
 pub(super) const SEGMENT_BYTES: u32 = 64;
 pub(super) const SEGMENT_SPAN: usize = SEGMENT_BYTES as usize / size_of::<Mtt>() * PAGE_SIZE;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, FromZeros)]
+#[repr(u8)]
 pub(super) enum Kind {
+    #[expect(dead_code, reason = "only zeroing makes it")]
     Vacant,
     /// Only records, of which the card knows nothing.
     Records,
-    /// Memory from the platform.
-    Allocated(Purpose),
+    /// Memory from the platform, for each [`Purpose`].
+    Requests,
+    Completions,
+    Buffers,
     /// The caller's own memory.
     Registered,
     /// Part of another block, open to peers.
@@ -29,10 +33,37 @@ pub(super) enum Kind {
     Window,
 }
 
-/// The record of one entry of the region table.
-#[derive(Clone, Copy)]
+impl From<Purpose> for Kind {
+    #[inline]
+    fn from(purpose: Purpose) -> Self {
+        match purpose {
+            Purpose::Requests => Self::Requests,
+            Purpose::Completions => Self::Completions,
+            Purpose::Buffers => Self::Buffers,
+        }
+    }
+}
+
+impl Kind {
+    /// What the platform is told of its memory, if that is where it comes from.
+    #[inline]
+    pub(super) fn usage(self) -> Option<Usage> {
+        match self {
+            Self::Requests | Self::Buffers => Some(Usage::Streaming),
+            Self::Completions => Some(Usage::Interleaved),
+            _ => None,
+        }
+    }
+}
+
+/// The record of one entry of the region table. A vacant one is all zeros.
+#[derive(Clone, Copy, FromZeros)]
+// Small CPUs reach the first fields with shorter instructions.
+#[repr(C)]
 pub(super) struct Block {
     pub(super) kind: Kind,
+    /// Whether the card has the entry.
+    live: bool,
     pub(super) owner: u16,
     pub(super) key: u32,
     /// What may be done with it, beyond local reads.
@@ -41,37 +72,22 @@ pub(super) struct Block {
     pub(super) parent: u16,
     /// The queues that live in it, or the grants that open it.
     pub(super) users: u32,
-    /// Whether the card has the entry.
-    live: bool,
     pub(super) start: Option<NonNull<u8>>,
     pub(super) bytes: usize,
     records: Option<NonNull<u8>>,
     record_bytes: usize,
-    /// Its first translation segment, and how many it has.
-    pub(super) segments: (u32, u32),
+    /// Its first translation segment.
+    segment: u32,
+    /// How many it has.
+    pub(super) segments: u32,
 }
 
 impl Block {
-    pub(super) const VACANT: Self = Self {
-        kind: Kind::Vacant,
-        owner: 0,
-        key: 0,
-        rights: MptFlags::new(),
-        parent: 0,
-        users: 0,
-        live: false,
-        start: None,
-        bytes: 0,
-        records: None,
-        record_bytes: 0,
-        segments: (0, 0),
-    };
-
     pub(super) fn new(owner: u16, kind: Kind) -> Self {
         Self {
             owner,
             kind,
-            ..Self::VACANT
+            ..Self::new_zeroed()
         }
     }
 
@@ -105,18 +121,9 @@ impl Block {
         Ok(())
     }
 
+    #[inline(always)]
     pub(super) fn holds_buffers(&self) -> bool {
-        matches!(
-            self.kind,
-            Kind::Allocated(Purpose::Buffers) | Kind::Registered
-        )
-    }
-}
-
-fn usage(purpose: Purpose) -> Usage {
-    match purpose {
-        Purpose::Requests | Purpose::Buffers => Usage::Streaming,
-        Purpose::Completions => Usage::Interleaved,
+        matches!(self.kind, Kind::Buffers | Kind::Registered)
     }
 }
 
@@ -130,18 +137,22 @@ impl<P: Platform> Card<P> {
 
     /// Replaces the record at `index`, and counts the users of grants' parents accordingly.
     pub(super) fn store(&mut self, index: usize, block: &Block) {
-        let Some(place) = self.blocks.get_mut(index) else {
-            return;
-        };
-        let parent = |block: &Block| matches!(block.kind, Kind::Grant).then_some(block.parent);
-        let former = parent(place);
-        *place = *block;
-        self.count_grant(former, -1);
-        self.count_grant(parent(block), 1);
+        self.count_grant(index, -1);
+        if let Some(place) = self.blocks.get_mut(index) {
+            *place = *block;
+        }
+        self.count_grant(index, 1);
     }
 
-    fn count_grant(&mut self, parent: Option<u16>, change: i32) {
-        if let Some(parent) = parent.and_then(|index| self.blocks.get_mut(usize::from(index))) {
+    #[inline(never)]
+    fn count_grant(&mut self, index: usize, change: i32) {
+        if let Some(&Block {
+            kind: Kind::Grant,
+            parent,
+            ..
+        }) = self.blocks.get(index)
+            && let Some(parent) = self.blocks.get_mut(usize::from(parent))
+        {
             parent.users = parent.users.wrapping_add_signed(change);
         }
     }
@@ -174,6 +185,7 @@ impl<P: Platform> Card<P> {
         built
     }
 
+    #[inline(never)]
     fn build(&mut self, block: &mut Block, room: usize) -> Result<(), Error> {
         if block.record_bytes != 0 {
             block.records = Some(self.firmware.allocate(block.record_bytes, Usage::Records)?);
@@ -185,10 +197,10 @@ impl<P: Platform> Card<P> {
         if count != 0 {
             let first = self.free_segments.allocate(count);
             let first = first.ok_or(Error::Exhausted(Resource::RegisteredPages))?;
-            block.segments = (first as u32, count as u32);
+            (block.segment, block.segments) = (first as u32, count as u32);
         }
-        if let Kind::Allocated(purpose) = block.kind {
-            block.start = Some(self.firmware.allocate(block.bytes, usage(purpose))?);
+        if let Some(usage) = block.kind.usage() {
+            block.start = Some(self.firmware.allocate(block.bytes, usage)?);
         }
         self.write_translations(block)?;
         let command = Command::new(Opcode::SW2HW_MPT, block.key & 0xffff);
@@ -199,18 +211,17 @@ impl<P: Platform> Card<P> {
     }
 
     /// Allocates records for `owner`, of which the card knows nothing.
+    #[inline(always)]
     pub(crate) fn allocate_records(
         &mut self,
         owner: u16,
         bytes: usize,
     ) -> Result<NonNull<u8>, Error> {
-        let mut block = Block::new(owner, Kind::Records);
-        block.record_bytes = bytes;
-        self.create(&mut block, 0)?;
-        Ok(block.records.unwrap_or(NonNull::dangling()))
+        Ok(self.allocate_block(owner, Kind::Records, 0, bytes)?.records)
     }
 
     /// Allocates memory for `owner`, and registers the shared part, which is not empty.
+    #[inline(always)]
     pub(crate) fn allocate_memory(
         &mut self,
         owner: u16,
@@ -218,9 +229,19 @@ impl<P: Platform> Card<P> {
         shared: usize,
         records: usize,
     ) -> Result<Memory, Error> {
-        let mut block = Block::new(owner, Kind::Allocated(purpose));
+        self.allocate_block(owner, purpose.into(), shared, records)
+    }
+
+    fn allocate_block(
+        &mut self,
+        owner: u16,
+        kind: Kind,
+        shared: usize,
+        records: usize,
+    ) -> Result<Memory, Error> {
+        let mut block = Block::new(owner, kind);
         (block.bytes, block.record_bytes) = (shared, records);
-        block.rights.set_local_write(purpose != Purpose::Requests);
+        block.rights.set_local_write(kind != Kind::Requests);
         self.create(&mut block, 0)?;
         Ok(Memory {
             key: LocalKey(block.key),
@@ -231,7 +252,7 @@ impl<P: Platform> Card<P> {
 
     /// Where in the card's memory the translation of a page of `block` is.
     pub(super) fn translation(&self, block: &Block, page: usize) -> u32 {
-        self.plan.segments + block.segments.0 * SEGMENT_BYTES + (page * size_of::<Mtt>()) as u32
+        self.plan.segments + block.segment * SEGMENT_BYTES + (page * size_of::<Mtt>()) as u32
     }
 
     pub(super) fn entry(&self, block: &Block) -> Mpt {
@@ -314,23 +335,21 @@ impl<P: Platform> Card<P> {
     ///
     /// The card cannot reach it. If `free`, nothing else will use its memory again either.
     pub(super) unsafe fn forget(&mut self, index: usize, free: bool) {
-        let Some(&block) = self.blocks.get(index) else {
+        self.count_grant(index, -1);
+        let Some(block) = self.blocks.get_mut(index) else {
             return;
         };
-        self.store(index, &Block::VACANT);
         self.free_blocks.free(index, 1);
-        self.free_segments
-            .free(block.segments.0 as usize, block.segments.1 as usize);
-        if let (true, Kind::Allocated(purpose), Some(start)) = (free, block.kind, block.start) {
+        (self.free_segments).free(block.segment as usize, block.segments as usize);
+        let platform = &mut self.firmware.platform;
+        if let (true, Some(usage), Some(start)) = (free, block.kind.usage(), block.start) {
             // SAFETY: it was allocated so, and the caller vouches for the rest.
-            unsafe { self.firmware.free(start, block.bytes, usage(purpose)) };
+            unsafe { allocation::free(platform, start, block.bytes, usage) };
         }
         if let (true, Some(records)) = (free, block.records) {
             // SAFETY: the same.
-            unsafe {
-                self.firmware
-                    .free(records, block.record_bytes, Usage::Records)
-            };
+            unsafe { allocation::free(platform, records, block.record_bytes, Usage::Records) };
         }
+        block.zero();
     }
 }

@@ -1,7 +1,9 @@
 //! Opening and closing queue groups, and taking their calls.
 
+use core::ptr::NonNull;
+
 use tavor_ib::Guid;
-use zerocopy::{FromBytes, IntoBytes, KnownLayout, Unaligned};
+use zerocopy::{FromBytes, FromZeros, IntoBytes, KnownLayout, Unaligned};
 
 use super::Card;
 use super::blocks::Kind;
@@ -20,7 +22,7 @@ pub(crate) const MANAGEMENT: u16 = 0;
 /// Spreads neighbouring numbers far apart.
 const SCRAMBLE: u32 = 0x9e37_79b1;
 
-#[derive(Clone, Copy, Default)]
+#[derive(FromZeros)]
 pub(super) struct GroupEntry {
     /// As in its [`GroupId`], or 0 while it is closed.
     identity: usize,
@@ -55,6 +57,7 @@ impl<P: Platform> Card<P> {
         UarPage(self.plan.first_page + 1 + u32::from(owner))
     }
 
+    #[inline(always)]
     pub(crate) fn map_page(&mut self, page: UarPage) -> Result<DoorbellPage<P::Mapping>, Error> {
         let offset = page.0 as usize * PAGE_SIZE;
         let mapping = self
@@ -75,7 +78,8 @@ impl<P: Platform> Card<P> {
     }
 
     pub(crate) fn has_user_groups(&self) -> bool {
-        self.groups.iter().skip(1).any(|entry| entry.identity != 0)
+        let users = self.groups.get(1..).unwrap_or_default();
+        users.iter().any(|entry| entry.identity != 0)
     }
 
     pub(crate) fn open_group(
@@ -85,18 +89,9 @@ impl<P: Platform> Card<P> {
         let index = self.groups.iter().position(|entry| entry.identity == 0);
         let owner = index.ok_or(Error::Exhausted(Resource::Groups))? as u16;
         self.serial = self.serial.wrapping_add(1);
-        self.furnish(owner, profile)
-            .inspect_err(|_| self.release_numbers(owner))
-    }
-
-    fn furnish(&mut self, owner: u16, profile: &GroupProfile) -> Result<Group<P::Mapping>, Error> {
-        let first = [
-            self.claim_numbers(owner, Class::Qp, profile.qps)?,
-            self.claim_numbers(owner, Class::Cq, profile.cqs)?,
-            self.claim_numbers(owner, Class::Srq, profile.srqs)?,
-        ];
-        let page = self.map_page(self.page(owner))?;
-        let tables = self.allocate_records(owner, group::table_bytes(profile))?;
+        let mut first = [0; 3];
+        let provided = self.provide(owner, profile, &mut first);
+        let (page, tables) = provided.inspect_err(|_| self.release_numbers(owner))?;
         let identity = tables.addr().get();
         if let Some(entry) = self.groups.get_mut(usize::from(owner)) {
             entry.identity = identity;
@@ -121,6 +116,24 @@ impl<P: Platform> Card<P> {
         ))
     }
 
+    /// Gives `owner` its numbers, the `first` of which are set, its doorbell page and its tables.
+    fn provide(
+        &mut self,
+        owner: u16,
+        profile: &GroupProfile,
+        first: &mut [u32; 3],
+    ) -> Result<(DoorbellPage<P::Mapping>, NonNull<u8>), Error> {
+        let counts = [profile.qps, profile.cqs, profile.srqs];
+        for &class in &[Class::Qp, Class::Cq, Class::Srq] {
+            first[class as usize] = self.claim_numbers(owner, class, counts[class as usize])?;
+        }
+        let page = self.map_page(self.page(owner))?;
+        Ok((
+            page,
+            self.allocate_records(owner, group::table_bytes(profile))?,
+        ))
+    }
+
     /// Takes back everything that a group has. Its pools are leaked, since buffers may be out.
     ///
     /// # Safety
@@ -141,8 +154,8 @@ impl<P: Platform> Card<P> {
                 let (order, free) = match block.kind {
                     Kind::Window => (0, false),
                     Kind::Grant => (1, false),
-                    Kind::Allocated(Purpose::Buffers) | Kind::Registered => (2, false),
-                    Kind::Allocated(_) => (2, true),
+                    Kind::Buffers | Kind::Registered => (2, false),
+                    Kind::Requests | Kind::Completions => (2, true),
                     Kind::Records | Kind::Vacant => (3, true),
                 };
                 if (block.owner, order) == (owner, turn) {
@@ -185,7 +198,7 @@ unsafe impl<P: Platform> Privileged for Card<P> {
     unsafe fn release(&mut self, caller: GroupId, memory: Memory) -> Result<(), Error> {
         let found = self.find(self.owner(caller)?, memory.key.0);
         let (index, block) = found.ok_or(Error::InvalidHandle)?;
-        let same = matches!(block.kind, Kind::Allocated(_)) && block.start == Some(memory.shared);
+        let same = block.kind.usage().is_some() && block.start == Some(memory.shared);
         ensure(same, Error::InvalidHandle)?;
         // SAFETY: passed on to the caller.
         unsafe { self.destroy(index, true) }

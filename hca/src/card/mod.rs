@@ -1,6 +1,8 @@
 //! The core of the privileged half: commands, tables, memory, and who owns what.
 
+mod allocation;
 mod blocks;
+mod command;
 mod firmware;
 mod groups;
 mod multicast;
@@ -8,12 +10,14 @@ mod numbers;
 mod qps;
 mod queues;
 mod regions;
+mod registers;
 mod start;
 
 use core::ptr::NonNull;
 
-pub(crate) use firmware::{Command, Registers};
+pub(crate) use command::Command;
 pub(crate) use groups::MANAGEMENT;
+pub(crate) use registers::Registers;
 pub use start::CardInfo;
 
 use self::blocks::Block;
@@ -77,7 +81,7 @@ pub(crate) const STATE_ALLOWANCE: usize = 2048;
 
 /// The bytes that a [`Card`] takes from the platform.
 pub(crate) fn memory(profile: &Profile) -> usize {
-    firmware::MAILBOX_BYTES + whole_pages(Counts::new(profile).bytes() + STATE_ALLOWANCE)
+    command::MAILBOX_BYTES + whole_pages(Counts::new(profile).bytes() + STATE_ALLOWANCE)
 }
 
 /// How far the firmware has been started.
@@ -89,6 +93,8 @@ enum Stage {
 }
 
 #[derive(Debug)]
+// With the firmware first, it and the card have one address.
+#[repr(C)]
 pub(crate) struct Card<P: Platform> {
     pub(crate) firmware: Firmware<P>,
     pub(crate) plan: Plan,
@@ -125,7 +131,7 @@ impl<P: Platform> Card<P> {
         let bytes = counts.bytes() + Records::<Self>::bytes(1);
         let claimed = firmware::identify(&platform).and_then(|()| {
             let registers = Registers::map(&mut platform)?;
-            let memory = firmware::allocate(&mut platform, bytes, Usage::Records);
+            let memory = allocation::allocate(&mut platform, bytes, Usage::Records);
             Ok((registers, memory.ok_or(Error::OutOfMemory)?))
         });
         let (registers, memory) = match claimed {
@@ -158,11 +164,11 @@ impl<P: Platform> Card<P> {
 
     fn make_tables(&mut self, carver: &mut Carver) {
         let counts = &self.counts;
-        self.groups = carver.take(counts.groups, |_| GroupEntry::default());
+        self.groups = carver.zeroed(counts.groups);
         for class in 0..self.queues.len() {
-            self.queues[class] = carver.take(counts.queues[class], |_| Queue::VACANT);
+            self.queues[class] = carver.zeroed(counts.queues[class]);
         }
-        self.blocks = carver.take(counts.blocks, |_| Block::VACANT);
+        self.blocks = carver.zeroed(counts.blocks);
         self.free_blocks = Bitmap::new(carver, counts.blocks);
         self.free_segments = Bitmap::new(carver, counts.segments);
         self.free_overflow = Bitmap::new(carver, counts.buckets);
@@ -201,13 +207,12 @@ impl<P: Platform> Card<P> {
             // SAFETY: the card is halted, and the caller vouches for the rest.
             unsafe { card.forget(index, true) };
         }
-        let Self {
-            mut firmware,
-            memory: (memory, bytes),
-            ..
-        } = card.into_inner();
+        // SAFETY: the card is halted.
+        unsafe { card.firmware.free_mailboxes() };
+        let (memory, bytes) = card.memory;
+        let mut platform = card.into_inner().firmware.platform;
         // SAFETY: the card has left this memory, and its tables are gone.
-        unsafe { firmware.free(memory, bytes, Usage::Records) };
-        firmware.into_platform()
+        unsafe { allocation::free(&mut platform, memory, bytes, Usage::Records) };
+        platform
     }
 }

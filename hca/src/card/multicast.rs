@@ -1,5 +1,7 @@
 //! The card's multicast table, which software maintains: hash buckets, then overflow entries.
 
+use core::cell::Cell;
+
 use tavor_ib::{Gid, Qpn};
 use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
 
@@ -22,9 +24,12 @@ struct Entry {
 }
 
 /// Where the search for a group ended: at its entry, or else at the end of its chain.
+#[derive(FromZeros)]
 struct Place {
     index: u32,
-    previous: Option<u32>,
+    /// The entry before it, unless it is a bucket.
+    previous: u32,
+    entry: Entry,
 }
 
 impl<P: Platform> Card<P> {
@@ -34,23 +39,40 @@ impl<P: Platform> Card<P> {
         verb: Verb,
         &mut MulticastRequest { number, ref group }: &mut MulticastRequest,
     ) -> Result<(), Error> {
-        let service = self.live(owner, Class::Qp, number)?.service;
-        ensure(
-            service == ServiceCode::UD && group.is_multicast(),
-            Error::InvalidArgument,
-        )?;
+        let name = &Class::Qp.name(owner, number);
+        let is_datagram = self.live(name)?.service == ServiceCode::UD.0;
+        ensure(is_datagram && group.is_multicast(), Error::InvalidArgument)?;
+        let joins = verb == Verb::AttachMulticast;
+        if !joins && self.firmware.halted.is_some() {
+            // A halted card is in no group.
+            return Ok(());
+        }
         let member = MulticastMember::new()
             .with_valid(true)
             .with_qpn(Qpn::new(number));
-        let entry = &mut Entry::new_zeroed();
-        let change = match verb {
-            Verb::AttachMulticast => self.attach(group, member, entry)?.into(),
-            // A halted card is in no group.
-            _ if self.firmware.halted.is_some() => 0,
-            _ => self.detach(group, member, entry).map(|()| -1)?,
+        let place = &mut Place::new_zeroed();
+        self.search(group, place)?;
+        let (mut count, mut position) = (0, None);
+        if place.entry.header.gid == *group {
+            while let Some(it) = place.entry.members.get(count).filter(|it| it.valid()) {
+                if *it == member {
+                    position = Some(count);
+                }
+                count += 1;
+            }
+        }
+        match (joins, position) {
+            (true, Some(_)) => return Ok(()),
+            (true, None) => self.attach(place, count, group, member)?,
+            (false, Some(position)) => self.detach(place, count, position)?,
+            (false, None) => return Err(Error::InvalidArgument),
+        }
+        let users = &mut self.live(name)?.users;
+        *users = if joins {
+            users.wrapping_add(1)
+        } else {
+            users.saturating_sub(1)
         };
-        let users = &mut self.live(owner, Class::Qp, number)?.users;
-        *users = users.checked_add_signed(change).unwrap_or(0);
         Ok(())
     }
 
@@ -69,7 +91,7 @@ impl<P: Platform> Card<P> {
             .give(Command::new(Opcode::WRITE_MGM, index), entry.as_bytes())
     }
 
-    fn search(&mut self, group: &Gid, entry: &mut Entry) -> Result<Place, Error> {
+    fn search(&mut self, group: &Gid, place: &mut Place) -> Result<(), Error> {
         self.firmware
             .give(Command::new(Opcode::MGID_HASH, 0), &group.0)?;
         let hash = self.firmware.result()[1] as u16;
@@ -77,94 +99,88 @@ impl<P: Platform> Card<P> {
             usize::from(hash) < self.counts.buckets,
             Error::BadAnswer(Opcode::MGID_HASH),
         )?;
-        let (mut index, mut previous) = (hash.into(), None);
-        for _ in 0..=self.counts.buckets {
-            self.read_entry(index, entry)?;
-            let next = entry.header.link.next();
-            if entry.header.gid == *group || next == 0 {
-                return Ok(Place { index, previous });
+        place.index = hash.into();
+        for _ in 0..self.counts.buckets + 1 {
+            self.read_entry(place.index, &mut place.entry)?;
+            let next = place.entry.header.link.next();
+            if next == 0 || place.entry.header.gid == *group {
+                return Ok(());
             }
-            (index, previous) = (next, Some(index));
+            (place.index, place.previous) = (next, place.index);
         }
         Err(Error::BadAnswer(Opcode::READ_MGM))
     }
 
-    /// Says whether the member is new.
+    /// Adds a new member to a group that has `count`.
     fn attach(
         &mut self,
+        &mut Place {
+            index,
+            ref mut entry,
+            ..
+        }: &mut Place,
+        count: usize,
         group: &Gid,
         member: MulticastMember,
-        entry: &mut Entry,
-    ) -> Result<bool, Error> {
-        let Place { index, .. } = self.search(group, entry)?;
+    ) -> Result<(), Error> {
+        if entry.header.gid == *group {
+            let free = entry.members.get_mut(count);
+            let free = free.filter(|_| count < self.plan.multicast_members);
+            *free.ok_or(Error::Exhausted(Resource::MulticastMembers))? = member;
+            return self.write_entry(index, entry);
+        }
         let mut fresh = Entry::new_zeroed();
         (fresh.header.gid, fresh.members[0]) = (*group, member);
         if entry.header.gid == Gid::ZERO {
-            self.write_entry(index, &fresh)?;
-        } else if entry.header.gid != *group {
-            let spare = self.free_overflow.allocate(1);
-            let spare = spare.ok_or(Error::Exhausted(Resource::MulticastGroups))?;
-            let overflow = (self.counts.buckets + spare) as u32;
-            entry.header.link.set_next(overflow);
-            // The card walks the chain meanwhile, so the entry is written before the link to it.
-            self.write_entry(overflow, &fresh)
-                .and_then(|()| self.write_entry(index, entry))
-                .inspect_err(|_| self.free_overflow.free(spare, 1))?;
-        } else if entry.members.contains(&member) {
-            return Ok(false);
-        } else {
-            let mut places = entry.members.iter_mut().take(self.plan.multicast_members);
-            let place = places.find(|place| !place.valid());
-            *place.ok_or(Error::Exhausted(Resource::MulticastMembers))? = member;
-            self.write_entry(index, entry)?;
+            return self.write_entry(index, &fresh);
         }
-        Ok(true)
+        let spare = self.free_overflow.allocate(1);
+        let spare = spare.ok_or(Error::Exhausted(Resource::MulticastGroups))?;
+        let overflow = (self.counts.buckets + spare) as u32;
+        entry.header.link.set_next(overflow);
+        // The card walks the chain meanwhile, so the entry is written before the link to it.
+        self.write_entry(overflow, &fresh)
+            .and_then(|()| self.write_entry(index, entry))
+            .inspect_err(|_| self.free_overflow.free(spare, 1))
     }
 
+    /// Removes the member at `position` from a group that has `count`.
     fn detach(
         &mut self,
-        group: &Gid,
-        member: MulticastMember,
-        entry: &mut Entry,
+        &mut Place {
+            index,
+            previous,
+            ref mut entry,
+        }: &mut Place,
+        count: usize,
+        position: usize,
     ) -> Result<(), Error> {
-        let Place { index, previous } = self.search(group, entry)?;
-        let count = entry
-            .members
-            .iter()
-            .take_while(|member| member.valid())
-            .count();
-        let members = entry
-            .members
-            .get_mut(..count)
-            .filter(|_| entry.header.gid == *group);
-        let (last, others) = members
-            .and_then(<[_]>::split_last_mut)
-            .ok_or(Error::InvalidArgument)?;
-        if *last != member {
-            *others
-                .iter_mut()
-                .find(|it| **it == member)
-                .ok_or(Error::InvalidArgument)? = *last;
+        let (members, last) = (
+            Cell::from_mut(&mut entry.members).as_array_of_cells(),
+            count - 1,
+        );
+        if let (Some(leaving), Some(last)) = (members.get(position), members.get(last)) {
+            leaving.set(last.get());
+            last.set(MulticastMember::new());
         }
-        *last = MulticastMember::new();
-        let next = entry.header.link.next();
+        let (next, buckets) = (entry.header.link.next(), self.counts.buckets as u32);
         // An emptied overflow entry is unlinked, and an emptied bucket takes over its successor.
-        let (changed, emptied) = match previous {
-            _ if count > 1 => (index, 0),
-            Some(previous) => {
-                self.read_entry(previous, entry)?;
-                entry.header.link.set_next(next);
-                (previous, index)
-            }
-            None if next != 0 => self.read_entry(next, entry).map(|()| (index, next))?,
-            None => {
-                entry.header.gid = Gid::ZERO;
-                (index, 0)
-            }
+        let (changed, emptied) = if count > 1 {
+            (index, 0)
+        } else if index >= buckets {
+            self.read_entry(previous, entry)?;
+            entry.header.link.set_next(next);
+            (previous, index)
+        } else if next != 0 {
+            self.read_entry(next, entry)?;
+            (index, next)
+        } else {
+            entry.header.gid = Gid::ZERO;
+            (index, 0)
         };
         self.write_entry(changed, entry)?;
-        if let Some(spare) = (emptied as usize).checked_sub(self.counts.buckets) {
-            self.free_overflow.free(spare, 1);
+        if let Some(spare) = emptied.checked_sub(buckets) {
+            self.free_overflow.free(spare as usize, 1);
         }
         Ok(())
     }

@@ -1,10 +1,10 @@
 //! Who owns each queue number, and which memory its queue lives in.
 
+use zerocopy::FromZeros;
+
 use super::Card;
 use super::blocks::Kind;
-use crate::boundary::Purpose;
 use crate::error::{Error, Resource, ensure};
-use crate::hw::control::ServiceCode;
 use crate::platform::Platform;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -14,11 +14,31 @@ pub(super) enum Class {
     Srq,
 }
 
-/// The record of one queue number.
+/// A queue's number, as a group gives it.
 #[derive(Clone, Copy)]
+pub(super) struct Name {
+    pub(super) owner: u16,
+    pub(super) class: Class,
+    pub(super) number: u32,
+}
+
+impl Class {
+    #[inline(always)]
+    pub(super) fn name(self, owner: u16, number: u32) -> Name {
+        let class = self;
+        Name {
+            owner,
+            class,
+            number,
+        }
+    }
+}
+
+/// The record of one queue number. One that no group has is all zeros.
+#[derive(Clone, Copy, FromZeros)]
 pub(super) struct Queue {
-    /// The group that may use the number.
-    owner: Option<u16>,
+    /// One more than the group that may use the number.
+    holder: u16,
     /// Its whole number, or 0 while there is no queue.
     pub(super) number: u32,
     /// The key of its memory.
@@ -29,22 +49,10 @@ pub(super) struct Queue {
     pub(super) producer: u32,
     /// The rest is a queue pair's: its two completion queues and its shared receive queue.
     pub(super) uses: [u32; 3],
-    pub(super) service: ServiceCode,
+    /// Its [`ServiceCode`](crate::hw::control::ServiceCode).
+    pub(super) service: u8,
     /// Whether it has left the reset state.
     pub(super) started: bool,
-}
-
-impl Queue {
-    pub(super) const VACANT: Self = Self {
-        owner: None,
-        number: 0,
-        memory: 0,
-        users: 0,
-        producer: 0,
-        uses: [0; 3],
-        service: ServiceCode(0),
-        started: false,
-    };
 }
 
 impl<P: Platform> Card<P> {
@@ -63,125 +71,82 @@ impl<P: Platform> Card<P> {
         count: u16,
     ) -> Result<u32, Error> {
         let (table, first) = self.table(class);
-        let (mut start, count) = (0, usize::from(count));
-        loop {
-            let resource = [Resource::Qps, Resource::Cqs, Resource::Srqs][class as usize];
-            let run = table
-                .get_mut(start..start + count)
-                .ok_or(Error::Exhausted(resource))?;
-            match run.iter().rposition(|queue| queue.owner.is_some()) {
-                Some(taken) => start += taken + 1,
-                None => {
-                    run.iter_mut().for_each(|queue| queue.owner = Some(owner));
-                    return Ok(first + start as u32);
-                }
-            }
+        let (mut end, mut free) = (0, 0);
+        while free < count {
+            let resource = match class {
+                Class::Qp => Resource::Qps,
+                Class::Cq => Resource::Cqs,
+                Class::Srq => Resource::Srqs,
+            };
+            let queue = table.get(end).ok_or(Error::Exhausted(resource))?;
+            free = if queue.holder == 0 { free + 1 } else { 0 };
+            end += 1;
         }
+        let start = end - usize::from(count);
+        for queue in table.get_mut(start..end).unwrap_or_default() {
+            queue.holder = owner + 1;
+        }
+        Ok(first + start as u32)
     }
 
     pub(super) fn release_numbers(&mut self, owner: u16) {
         for table in &mut self.queues {
             for queue in table.iter_mut() {
-                if queue.owner == Some(owner) {
-                    *queue = Queue::VACANT;
+                if queue.holder == owner + 1 {
+                    queue.zero();
                 }
             }
         }
     }
 
     pub(super) fn has_queues(&self, owner: u16) -> bool {
-        let is_owners = |queue: &Queue| queue.owner == Some(owner) && queue.number != 0;
+        let is_owners = |queue: &Queue| queue.holder == owner + 1 && queue.number != 0;
         self.queues.iter().any(|table| table.iter().any(is_owners))
     }
 
-    /// The record for `number`, if that is `owner`'s. Only a queue pair's has a tag above its place.
-    fn record(&mut self, owner: u16, class: Class, number: u32) -> Option<&mut Queue> {
-        let (table, first) = self.table(class);
-        let place = if class == Class::Qp {
-            number & 0xff00_ffff
-        } else {
-            number
+    /// The record for a number, if that is its owner's and has a queue of just that number if one
+    /// `exists`, or else none. Only a queue pair's number has a tag above its place.
+    #[inline(never)]
+    fn record(&mut self, name: &Name, exists: bool) -> Option<&mut Queue> {
+        let (table, first) = self.table(name.class);
+        let place = match name.class {
+            Class::Qp => name.number & 0xff00_ffff,
+            Class::Cq | Class::Srq => name.number,
         };
+        let number = if exists { name.number } else { 0 };
         let queue = table.get_mut(place.wrapping_sub(first) as usize);
-        queue.filter(|queue| queue.owner == Some(owner))
+        queue.filter(|queue| queue.holder == name.owner + 1 && queue.number == number)
     }
 
-    /// The same, if it has a queue of just that number.
     #[inline(always)]
-    pub(super) fn live(
-        &mut self,
-        owner: u16,
-        class: Class,
-        number: u32,
-    ) -> Result<&mut Queue, Error> {
-        let queue = self.record(owner, class, number);
-        queue
-            .filter(|queue| queue.number == number)
-            .ok_or(Error::InvalidHandle)
+    pub(super) fn queue(&mut self, name: &Name, exists: bool) -> Result<&mut Queue, Error> {
+        self.record(name, exists).ok_or(Error::InvalidHandle)
     }
 
-    /// The same, if it has no queue.
     #[inline(always)]
-    pub(super) fn vacant(
-        &mut self,
-        owner: u16,
-        class: Class,
-        number: u32,
-    ) -> Result<&mut Queue, Error> {
-        let queue = self.record(owner, class, number);
-        queue
-            .filter(|queue| queue.number == 0)
-            .ok_or(Error::InvalidHandle)
+    pub(super) fn live(&mut self, name: &Name) -> Result<&mut Queue, Error> {
+        self.queue(name, true)
     }
 
-    /// Checks that `number` is `owner`'s, and that it has a queue just if one `exists`.
-    #[inline(always)]
-    pub(super) fn check_number(
-        &mut self,
-        owner: u16,
-        class: Class,
-        number: u32,
-        exists: bool,
-    ) -> Result<(), Error> {
-        let queue = self.record(owner, class, number);
-        ensure(
-            queue.is_some_and(|queue| (queue.number != 0) == exists),
-            Error::InvalidHandle,
-        )
-    }
-
-    /// Checks that `key` names memory of `owner`'s that could hold a new queue of `bytes`.
-    pub(super) fn check_memory(
-        &self,
-        owner: u16,
-        key: u32,
-        purpose: Purpose,
-        bytes: usize,
-    ) -> Result<(), Error> {
-        let (_, block) = self.find(owner, key).ok_or(Error::InvalidHandle)?;
-        ensure(
-            matches!(block.kind, Kind::Allocated(it) if it == purpose) && block.key == key,
-            Error::InvalidHandle,
-        )?;
+    /// Checks that `key` names memory of a queue's owner that could hold `bytes` of it.
+    pub(super) fn check_memory(&self, name: &Name, key: u32, bytes: usize) -> Result<(), Error> {
+        let (_, block) = self.find(name.owner, key).ok_or(Error::InvalidHandle)?;
+        let kind = match name.class {
+            Class::Cq => Kind::Completions,
+            Class::Qp | Class::Srq => Kind::Requests,
+        };
+        ensure(block.kind == kind && block.key == key, Error::InvalidHandle)?;
         ensure(block.users == 0, Error::InUse)?;
         ensure(bytes <= block.bytes, Error::InvalidArgument)
     }
 
-    /// Moves a queue into the memory `key`, or with 0 out of any.
-    pub(super) fn house(
-        &mut self,
-        owner: u16,
-        class: Class,
-        number: u32,
-        key: u32,
-    ) -> Result<(), Error> {
-        let queue = self
-            .record(owner, class, number)
-            .ok_or(Error::InvalidHandle)?;
+    /// Moves a queue that `exists`, or a new one, into the memory `key`. With 0, ends it.
+    pub(super) fn house(&mut self, name: &Name, exists: bool, key: u32) -> Result<(), Error> {
+        let queue = self.queue(name, exists)?;
         let former = core::mem::replace(&mut queue.memory, key);
-        queue.number = if key == 0 { 0 } else { number };
-        self.set_users(owner, former, 0);
-        self.set_users(owner, key, 1);
+        queue.number = if key == 0 { 0 } else { name.number };
+        self.set_users(name.owner, former, 0);
+        self.set_users(name.owner, key, 1);
         Ok(())
     }
 

@@ -3,9 +3,9 @@
 use tavor_ib::{CqNumber, Mtu, Qpn, SrqNumber};
 use zerocopy::IntoBytes;
 
-use super::numbers::{Class, Queue};
+use super::numbers::{Class, Name, Queue};
 use super::{Card, Command, MANAGEMENT};
-use crate::boundary::{ContextRequest, Purpose, QpRequest, Verb};
+use crate::boundary::{ContextRequest, QpRequest, Verb};
 use crate::error::{Error, ensure};
 use crate::hw::control::{Opcode, QpSrq, READ_BUFFER_BYTES, ServiceCode, modifier, op};
 use crate::platform::Platform;
@@ -18,10 +18,11 @@ impl<P: Platform> Card<P> {
         request: &mut QpRequest,
     ) -> Result<(), Error> {
         let number = request.number;
+        let name = &Class::Qp.name(owner, number);
         if verb == Verb::CreateQp {
-            return self.create_qp(owner, request);
+            return self.create_qp(name, request);
         }
-        let queue = *self.live(owner, Class::Qp, number)?;
+        let queue = *self.live(name)?;
         let held = verb == Verb::DestroyQp && queue.users != 0 && self.firmware.halted.is_none();
         ensure(!held, Error::InUse)?;
         if queue.started {
@@ -33,28 +34,28 @@ impl<P: Platform> Card<P> {
             let reset =
                 Command::new(Opcode::TO_RESET, number).op(op::FROM_ANY_STATE | op::NO_OUTPUT);
             self.firmware.retract(reset)?;
-            self.live(owner, Class::Qp, number)?.started = false;
+            self.live(name)?.started = false;
         }
         request.halted = self.firmware.halted.is_some().into();
         if verb == Verb::DestroyQp {
             self.count_uses(owner, &queue.uses, -1)?;
-            self.house(owner, Class::Qp, number, 0)?;
+            self.house(name, true, 0)?;
         }
         Ok(())
     }
 
-    fn create_qp(&mut self, owner: u16, request: &QpRequest) -> Result<(), Error> {
-        let (number, service) = (request.number, ServiceCode(request.service as u8));
+    fn create_qp(&mut self, name: &Name, request: &QpRequest) -> Result<(), Error> {
+        let (owner, service) = (name.owner, ServiceCode(request.service as u8));
         let known = matches!(service, ServiceCode::RC | ServiceCode::UC | ServiceCode::UD);
         ensure(known || owner == MANAGEMENT, Error::InvalidArgument)?;
-        self.vacant(owner, Class::Qp, number)?;
-        self.check_memory(owner, request.memory, Purpose::Requests, 0)?;
+        self.queue(name, false)?;
+        self.check_memory(name, request.memory, 0)?;
         let uses = [request.send_cq, request.receive_cq, request.srq];
         self.count_uses(owner, &uses, 0)?;
         self.count_uses(owner, &uses, 1)?;
-        let queue = self.vacant(owner, Class::Qp, number)?;
-        (queue.uses, queue.service, queue.users) = (uses, service, 0);
-        self.house(owner, Class::Qp, number, request.memory)
+        let queue = self.queue(name, false)?;
+        (queue.uses, queue.service, queue.users) = (uses, service.0, 0);
+        self.house(name, false, request.memory)
     }
 
     /// Adds `change` to the users of what a queue pair uses. With 0 this only checks them.
@@ -62,7 +63,7 @@ impl<P: Platform> Card<P> {
         for (index, &number) in uses.iter().enumerate() {
             let class = if index < 2 { Class::Cq } else { Class::Srq };
             if class == Class::Cq || number != 0 {
-                let users = &mut self.live(owner, class, number)?.users;
+                let users = &mut self.live(&class.name(owner, number))?.users;
                 *users = users.wrapping_add_signed(change);
             }
         }
@@ -76,7 +77,8 @@ impl<P: Platform> Card<P> {
         request: &mut ContextRequest,
     ) -> Result<(), Error> {
         let number = request.number;
-        let queue = *self.live(owner, Class::Qp, number)?;
+        let name = &Class::Qp.name(owner, number);
+        let queue = *self.live(name)?;
         if verb == Verb::QueryQp {
             let command = Command::new(Opcode::QUERY_QP, number);
             return self.firmware.ask(command, request.mailbox.as_mut_bytes());
@@ -100,7 +102,7 @@ impl<P: Platform> Card<P> {
             }
             _ => return Err(Error::InvalidArgument),
         };
-        self.live(owner, Class::Qp, number)?.started = true;
+        self.live(name)?.started = true;
         Ok(())
     }
 
@@ -117,11 +119,9 @@ impl<P: Platform> Card<P> {
         let [send_cq, receive_cq, srq] = queue.uses;
         let place = (queue.number & 0xffff) - self.plan.first[Class::Qp as usize];
         let read_buffers = place * u32::from(reads) * READ_BUFFER_BYTES as u32;
-        context.flags = context
-            .flags
-            .with_service(queue.service)
-            .with_wqe_events(false);
-        if matches!(queue.service, ServiceCode::UD | ServiceCode::MLX) {
+        let service = ServiceCode(queue.service);
+        context.flags = context.flags.with_service(service).with_wqe_events(false);
+        if matches!(service, ServiceCode::UD | ServiceCode::MLX) {
             context.sizes = context
                 .sizes
                 .with_mtu(Mtu::Bytes2048.code())

@@ -3,9 +3,9 @@
 use tavor_ib::CqNumber;
 use zerocopy::IntoBytes;
 
-use super::numbers::Class;
+use super::numbers::{Class, Name};
 use super::{Card, Command, MANAGEMENT};
-use crate::boundary::{CqRequest, Purpose, SrqRequest, Verb};
+use crate::boundary::{CqRequest, SrqRequest, Verb};
 use crate::error::{Error, ensure};
 use crate::hw::control::{
     CqContext, CqFlags, EqChoice, Opcode, QueueShape, ResizeCq, SrqContext, Status, op,
@@ -15,15 +15,15 @@ use crate::platform::Platform;
 
 impl<P: Platform> Card<P> {
     /// Destroys a completion queue or shared receive queue that nothing uses.
-    fn retire(&mut self, owner: u16, class: Class, number: u32) -> Result<(), Error> {
-        ensure(self.live(owner, class, number)?.users == 0, Error::InUse)?;
-        let opcode = if class == Class::Cq {
+    fn retire(&mut self, name: &Name) -> Result<(), Error> {
+        ensure(self.live(name)?.users == 0, Error::InUse)?;
+        let opcode = if name.class == Class::Cq {
             Opcode::HW2SW_CQ
         } else {
             Opcode::HW2SW_SRQ
         };
-        self.firmware.retract(Command::new(opcode, number))?;
-        self.house(owner, class, number, 0)
+        self.firmware.retract(Command::new(opcode, name.number))?;
+        self.house(name, true, 0)
     }
 
     pub(super) fn cq_verb(
@@ -38,25 +38,24 @@ impl<P: Platform> Card<P> {
             log_size,
             ..
         } = *request;
+        let name = &Class::Cq.name(owner, number);
         if verb == Verb::DestroyCq {
-            return self.retire(owner, Class::Cq, number);
+            return self.retire(name);
         }
         let exists = verb == Verb::ResizeCq;
-        self.check_number(owner, Class::Cq, number, exists)?;
-        if let Ok(queue) = self.live(owner, Class::Cq, number)
-            && queue.memory == memory
-        {
+        let queue = self.queue(name, exists)?;
+        if exists && queue.memory == memory {
             // A group that does not know whether a resize was made asks again.
             request.producer = queue.producer;
             return Ok(());
         }
         let fits = log_size < 32 && (1 << log_size) - 1 <= self.plan.card.limits.cq_depth;
         ensure(fits, Error::TooManyEntries)?;
-        self.check_memory(owner, memory, Purpose::Completions, Cqe::SIZE << log_size)?;
+        self.check_memory(name, memory, Cqe::SIZE << log_size)?;
         let shape = QueueShape::new().with_log_entries(log_size as u8);
         if exists {
             request.producer = self.resize(number, shape, memory)?;
-            self.live(owner, Class::Cq, number)?.producer = request.producer;
+            self.live(name)?.producer = request.producer;
         } else {
             let control = EqChoice::new().with_eq(self.plan.control_eq());
             let completion = EqChoice::new().with_eq(self.plan.completion_eq());
@@ -75,7 +74,7 @@ impl<P: Platform> Card<P> {
             self.firmware
                 .give(Command::new(Opcode::SW2HW_CQ, number), context.as_bytes())?;
         }
-        self.house(owner, Class::Cq, number, memory)
+        self.house(name, exists, memory)
     }
 
     /// Switches a completion queue to another ring, and says where the card resumes in it.
@@ -110,10 +109,11 @@ impl<P: Platform> Card<P> {
         request: &mut SrqRequest,
     ) -> Result<(), Error> {
         let number = request.number;
-        self.check_number(owner, Class::Srq, number, verb != Verb::CreateSrq)?;
+        let name = &Class::Srq.name(owner, number);
+        self.queue(name, verb != Verb::CreateSrq)?;
         match verb {
             Verb::CreateSrq => {
-                self.check_memory(owner, request.memory, Purpose::Requests, 0)?;
+                self.check_memory(name, request.memory, 0)?;
                 let mut context = SrqContext::default();
                 context.wqes.set_units(request.wqe_units as u8);
                 context.owner.set_pd(self.brand(owner).domain());
@@ -121,7 +121,7 @@ impl<P: Platform> Card<P> {
                 context.uar = self.page(owner).into();
                 self.firmware
                     .give(Command::new(Opcode::SW2HW_SRQ, number), context.as_bytes())?;
-                self.house(owner, Class::Srq, number, request.memory)
+                self.house(name, false, request.memory)
             }
             Verb::ArmSrq => self
                 .firmware
@@ -135,7 +135,7 @@ impl<P: Platform> Card<P> {
                 request.limit = context.limit.get().into();
                 Ok(())
             }
-            _ => self.retire(owner, Class::Srq, number),
+            _ => self.retire(name),
         }
     }
 }

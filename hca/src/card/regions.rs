@@ -114,7 +114,7 @@ impl<P: Platform> Card<P> {
         *block = *former;
         self.aim(block, request)?;
         ensure(!block.rights.bind(), Error::InvalidArgument)?;
-        let fits = block.span().div_ceil(SEGMENT_SPAN) <= block.segments.1 as usize;
+        let fits = block.span().div_ceil(SEGMENT_SPAN) <= block.segments as usize;
         ensure(fits, Error::TooLarge)?;
         let mtt = &mut [0; 8];
         for page in 0..block.pages() {

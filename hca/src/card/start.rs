@@ -161,6 +161,7 @@ impl Plan {
 }
 
 /// The power of two whose logarithm is `log`, or `most` if that is less.
+#[inline(never)]
 fn power(log: u8, most: u8) -> u32 {
     1 << log.min(most)
 }
@@ -188,10 +189,10 @@ impl Placer {
     /// Sets `address` to that of the next table, and gives its offset.
     #[inline(never)]
     fn place(&mut self, address: &mut U64, log_entries: u8, entry_bytes: U16) -> u32 {
-        let entry_bytes = u32::from(entry_bytes.get().max(32)).next_power_of_two();
-        let mask = entry_bytes.saturating_mul(1 << log_entries) - 1;
+        let log_bytes = (u32::from(entry_bytes.get().max(32)) - 1).ilog2() + 1;
+        let mask = (1 << (log_bytes + u32::from(log_entries)).min(31)) - 1;
         let offset = self.used.saturating_add(mask) & !mask;
-        self.used = offset.saturating_add(mask).saturating_add(1);
+        self.used = offset.saturating_add(mask + 1);
         address.set(self.start.wrapping_add(offset.into()));
         offset
     }
@@ -271,13 +272,9 @@ impl<P: Platform> Card<P> {
         self.plan.ddr = start;
         self.plan.info.ddr_bytes = end.saturating_sub(start);
         self.plan.info.ddr_hidden = ddr.flags.hidden();
-        let area = firmware.area_start.get();
-        let free = if (start..end).contains(&area) {
-            area
-        } else {
-            end
-        };
-        Ok(free.saturating_sub(start).min(1 << 31) as u32)
+        // The firmware's own area is at the top, if it is in that memory at all.
+        let below = firmware.area_start.get().wrapping_sub(start);
+        Ok(below.min(self.plan.info.ddr_bytes).min(1 << 31) as u32)
     }
 
     #[inline(never)]

@@ -4,10 +4,12 @@ use tavor_ib::verbs::{AlternatePath, MigrationState, QpAttributes, QpState, Remo
 use tavor_ib::{Mtu, PKeyIndex, QKey};
 
 use super::CardLimits;
-use super::address::{decode_route, encode_route};
 use super::transition::{Attribute as A, Set};
 use crate::error::{Error, ensure};
-use crate::hw::control::{MigrationCode, Opcode, QpContext, QpMailbox, QpStateCode};
+use crate::hw::control::{
+    MigrationCode, Opcode, QpContext, QpFlags, QpMailbox, QpOptions, QpPath, QpRequester,
+    QpStateCode,
+};
 
 /// What the card holds of a queue pair.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -44,6 +46,7 @@ const STATES: [(QpState, QpStateCode); 8] = [
 ];
 
 /// The logarithm of the power of two that holds `reads`.
+#[inline(never)]
 fn log_reads(reads: u8) -> u8 {
     (u8::BITS - reads.saturating_sub(1).leading_zeros()) as u8
 }
@@ -58,28 +61,25 @@ pub(super) fn encode(
 ) -> Result<(), Error> {
     let check = |attribute, valid| ensure(valid, Error::InvalidAttribute(attribute));
     let has_pkey = |index: PKeyIndex| index.get() < card.pkeys;
-    let (options, context) = (&mut mailbox.options, &mut mailbox.context);
+    let (mut options, context) = (QpOptions::new(), &mut mailbox.context);
     let state = STATES.iter().find(|known| known.0 == to);
-    context
-        .flags
-        .set_state(state.map_or(QpStateCode::ERROR, |known| known.1));
+    let flags = QpFlags::new().with_state(state.map_or(QpStateCode::ERROR, |known| known.1));
     options.set_migration(it.migration.is_some());
-    context.flags.set_migration(match it.migration {
+    context.flags = flags.with_migration(match it.migration {
         Some(MigrationState::Armed) => MigrationCode::ARMED,
         Some(MigrationState::Rearm) => MigrationCode::REARM,
         Some(MigrationState::Migrated) | None => MigrationCode::MIGRATED,
     });
     // How often to ask for an acknowledgement, and how many messages to keep in flight, as Linux.
-    let requester = context
-        .requester
+    let mut requester = QpRequester::new()
         .with_log_ack_interval(10)
-        .with_log_in_flight(9);
-    context.requester = requester.with_write(true);
+        .with_log_in_flight(9)
+        .with_write(true);
 
     if let Some(path) = &it.path {
         check(A::Path, card.has_path(path))?;
         options.set_primary(true);
-        context.primary = encode_route(path);
+        context.primary = QpPath::new(path);
     }
     if let Some(alternate) = &it.alternate {
         check(
@@ -88,7 +88,7 @@ pub(super) fn encode(
         )?;
         options.set_alternate(true);
         let path = &mut context.alternate;
-        *path = encode_route(&alternate.path);
+        *path = QpPath::new(&alternate.path);
         path.local = path
             .local
             .with_port(alternate.path.port)
@@ -136,8 +136,8 @@ pub(super) fn encode(
     if let Some(reads) = it.initiator_depth {
         check(A::InitiatorDepth, reads <= card.limits.initiator_depth)?;
         options.set_requester_reads(true);
-        let requester = context.requester.with_log_reads(log_reads(reads));
-        context.requester = requester.with_read(reads != 0).with_atomic(reads != 0);
+        requester.set_log_reads(log_reads(reads));
+        requester = requester.with_read(reads != 0).with_atomic(reads != 0);
     }
     if let Some(timer) = it.rnr_timer {
         options.set_rnr_timer(true);
@@ -150,16 +150,17 @@ pub(super) fn encode(
     if let Some(count) = it.retries {
         check(A::Retries, count <= 7)?;
         options.set_retries(true);
-        context.requester.set_retries(count);
+        requester.set_retries(count);
     }
     if let Some(count) = it.rnr_retries {
         check(A::RnrRetries, count <= 7)?;
-        *options = options
+        options = options
             .with_rnr_retries(true)
             .with_alternate_rnr_retries(true);
         context.primary.link.set_rnr_retries(count);
         context.alternate.link.set_rnr_retries(count);
     }
+    (mailbox.options, context.requester) = (options, requester);
     Ok(())
 }
 
@@ -185,9 +186,9 @@ pub(super) fn state(context: &QpContext) -> Result<QpState, Error> {
 pub(super) fn decode(context: &QpContext, wanted: Set) -> Result<QpStatus, Error> {
     let (primary, alternate) = (&context.primary, &context.alternate);
     let (requester, responder) = (context.requester, context.responder);
-    let path = decode_route(primary);
+    let path = primary.route();
     let alternate = (alternate.local.port().0 != 0).then(|| AlternatePath {
-        path: decode_route(alternate),
+        path: alternate.route(),
         pkey_index: alternate.local.pkey_index(),
         ack_timeout: alternate.limits.ack_timeout(),
     });

@@ -131,8 +131,14 @@ impl<M: Mapping> DoorbellPage<M> {
     #[inline(always)]
     pub(crate) fn ring(&self, doorbell: Doorbell) {
         let (offset, bytes) = doorbell.encode();
+        self.write(offset, u64::from_be_bytes(bytes));
+    }
+
+    #[cfg_attr(target_pointer_width = "64", inline(always))]
+    #[cfg_attr(not(target_pointer_width = "64"), inline(never))]
+    fn write(&self, offset: usize, value: u64) {
         // SAFETY: every doorbell is within the page, and announces only what its holder posted.
-        unsafe { self.0.ring(offset, bytes) };
+        unsafe { self.0.ring(offset, value.to_be_bytes()) };
     }
 }
 

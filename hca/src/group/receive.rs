@@ -24,7 +24,9 @@ pub struct Receives<'a, M: Mapping> {
     page: &'a DoorbellPage<M>,
     brand: Brand,
     number: u32,
-    shared: bool,
+    /// Whether the queue is shared. A `bool` would hold the tag of a `Result` around this, and make
+    /// it move in pieces.
+    shared: u8,
     head: SlotRef,
     last: Wqe,
     /// The first of the `count` WQEs that no doorbell covers yet.
@@ -93,7 +95,7 @@ impl<'a, M: Mapping> Receives<'a, M> {
             page,
             brand,
             number,
-            shared,
+            shared: shared.into(),
             first: Default::default(),
             count: 0,
         }
@@ -133,7 +135,7 @@ impl<'a, M: Mapping> Receives<'a, M> {
 
     #[inline(always)]
     fn push<T: Place>(&mut self, parts: T, tag: Tag) -> Result<(), Refused<T>> {
-        let (slot, bus) = (self.head, self.page.bus());
+        let (slot, bus, shared) = (self.head, self.page.bus(), self.shared != 0);
         let checked = ensure(self.has_room(), Error::QueueFull)
             .and_then(|()| parts.measure(self.ring, self.brand));
         let extent = match checked {
@@ -142,7 +144,7 @@ impl<'a, M: Mapping> Receives<'a, M> {
         };
         let (wqe, bytes, stride) = (slot.wqe, HEADER + extent.segments, self.ring.shape.stride());
         // A shared queue's WQEs all have the size in its context, and its links give none.
-        let size = match self.shared {
+        let size = match shared {
             true => WqeSize::NONE,
             false => WqeSize::new((bytes / WqeSize::UNIT) as u32),
         };
@@ -157,9 +159,9 @@ impl<'a, M: Mapping> Receives<'a, M> {
         };
         // SAFETY: the parts were measured, and the end mark is written only where it fits.
         unsafe {
-            wqe.put(4, link(WqeSize::NONE, !self.shared));
+            wqe.put(4, link(WqeSize::NONE, !shared));
             parts.place(self.ring, slot, wqe, HEADER, Kind::Receive, bus);
-            if self.shared && bytes + SEGMENT <= stride {
+            if shared && bytes + SEGMENT <= stride {
                 wqe.put(bytes, DataSegment::END);
             }
             wqe.publish(stride, bus);

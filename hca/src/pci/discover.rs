@@ -20,7 +20,7 @@ pub struct Function {
 pub fn discover(config: &impl ConfigRegionAccess, segment: u16) -> impl Iterator<Item = Function> {
     slots(segment, u8::MAX).filter_map(move |address| {
         let function = Config {
-            access: config,
+            access: &config,
             address,
         };
         function.is_card().then(|| Function {
@@ -51,25 +51,24 @@ impl Function {
         bar: Bar,
     ) -> Option<(BusAddress, u64)> {
         let function = Config {
-            access: config,
+            access: &config,
             address: self.address,
         };
-        let (low, high) = (bar.config_offset(), bar.config_offset() + 4);
-        let read = || u64::from(function.read(high)) << 32 | u64::from(function.read(low));
-        let (command, start) = (function.read(COMMAND) & 0xffff, read());
+        let command = function.read(COMMAND) & 0xffff;
+        let (mut start, mut mask) = (0, 0);
         // SAFETY: decoding is off while the BAR is elsewhere, and everything is put back.
-        let mask = unsafe {
-            let write = |value: u64| {
-                function.write(low, value as u32);
-                function.write(high, (value >> 32) as u32);
-            };
+        unsafe {
             function.command(CommandRegister::empty(), CommandRegister::MEMORY_ENABLE);
-            write(u64::MAX);
-            let mask = read();
-            write(start);
+            for half in (0..2).rev() {
+                let offset = bar.config_offset() + 4 * half;
+                let word = function.read(offset);
+                function.write(offset, u32::MAX);
+                mask = mask << 32 | u64::from(function.read(offset));
+                start = start << 32 | u64::from(word);
+                function.write(offset, word);
+            }
             function.write(COMMAND, command);
-            mask
-        };
+        }
         let (start, mask) = (start & !0xf, mask & !0xf);
         (start != 0 && mask != 0).then(|| (BusAddress(start), mask & mask.wrapping_neg()))
     }

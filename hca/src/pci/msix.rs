@@ -63,9 +63,9 @@ fn control(platform: &impl Platform, set: u32, clear: u32) {
 
 fn with_capability<T>(
     platform: &impl Platform,
-    work: impl FnOnce(Config<'_>, u16) -> T,
+    work: impl FnOnce(&Config<'_>, u16) -> T,
 ) -> Option<T> {
-    let card = Config {
+    let card = &Config {
         access: &platform.config(),
         address: platform.address(),
     };

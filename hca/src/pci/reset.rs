@@ -24,23 +24,20 @@ impl Saved {
     };
 
     /// Saves that of the card.
-    pub(crate) fn save_card(&mut self, card: Config<'_>) {
-        let controls = match (card.capability(PCI_X), card.capability(EXPRESS)) {
-            (Some(at), _) => [at, 0],
-            (_, Some(at)) => [at + 0x08, at + 0x10],
-            _ => [0; 2],
-        };
-        self.save(card, controls);
+    pub(crate) fn save_card(&mut self, card: &Config<'_>) {
+        let express = || card.capability(EXPRESS).map(|at| [at + 0x08, at + 0x10]);
+        let controls = card.capability(PCI_X).map(|at| [at, 0]).or_else(express);
+        self.save(card, controls.unwrap_or_default());
     }
 
     /// Saves that of the bridge inside an MT23108, which a virtual machine may not show.
-    pub(crate) fn save_bridge(&mut self, card: Config<'_>) {
+    pub(crate) fn save_bridge(&mut self, card: &Config<'_>) {
         let ((vendor, device), bus) = (card.id(), card.address.bus());
         if device != pci::DEVICE_TAVOR || bus == 0 {
             return;
         }
         for address in slots(card.address.segment(), bus - 1).rev() {
-            let it = Config { address, ..card };
+            let it = &Config { address, ..*card };
             if it.id() == (vendor, pci::DEVICE_BRIDGE) && (it.read(0x18) >> 8) as u8 == bus {
                 let splits = it.capability(PCI_X);
                 return self.save(it, splits.map_or([0; 2], |at| [at + 0x08, at + 0x0c]));
@@ -48,7 +45,7 @@ impl Saved {
         }
     }
 
-    fn save(&mut self, function: Config<'_>, [first, second]: [u16; 2]) {
+    fn save(&mut self, function: &Config<'_>, [first, second]: [u16; 2]) {
         self.address = Some(function.address);
         for (index, word) in self.header.iter_mut().enumerate() {
             *word = function.read(4 * index as u16);
@@ -65,7 +62,7 @@ impl Saved {
     /// # Safety
     ///
     /// `function` is the one that was saved, and is the caller's to drive.
-    pub(crate) unsafe fn restore(&self, function: Config<'_>) -> bool {
+    pub(crate) unsafe fn restore(&self, function: &Config<'_>) -> bool {
         if !function.is_present() {
             return false;
         }

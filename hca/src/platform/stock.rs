@@ -34,12 +34,16 @@ impl<C: ConfigRegionAccess, D: DelayNs> Stock<C, D> {
         pool: DmaPool,
         delay: D,
     ) -> Self {
-        let bars = Bar::ALL.map(|bar| {
+        let mut find = |bar| {
             // SAFETY: the caller says that nothing is using the card.
             let (start, size) = unsafe { card.measure(&config, bar) }?;
             let size = usize::try_from(size).ok()?;
             Some(NonNull::slice_from_raw_parts(map(bar, start, size)?, size))
-        });
+        };
+        let mut bars = [None; 3];
+        for &bar in &Bar::ALL {
+            bars[bar as usize / 2] = find(bar);
+        }
         Self {
             config,
             address: card.address,

@@ -124,6 +124,7 @@ impl Eqe {
     }
 
     /// Reads an entry from its eight words, as logs print them, unless the card still owns it.
+    #[inline(always)]
     pub fn from_words(words: [u32; 8]) -> Option<Self> {
         let [head, object, _, detail, high, low, _, owner] = words;
         if owner as u8 & EQE_DEVICE_OWNED != 0 {

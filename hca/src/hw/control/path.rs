@@ -1,8 +1,10 @@
 //! The paths of a queue pair.
 
+use tavor_ib::verbs::{AddressVector, GlobalRoute};
 use tavor_ib::{FlowLabel, Gid, Lid, PKeyIndex, PortNumber, ServiceLevel, Timeout};
 
 use super::field::{layout, word};
+use crate::hw::queue::{path_rate, static_rate};
 
 layout! {
     /// The primary or alternate path of a queue pair.
@@ -17,6 +19,48 @@ layout! {
         0x0c class: PathClass,
         /// The destination of a global route.
         0x10 gid: Gid,
+    }
+}
+
+impl QpPath {
+    /// The path along `route`, with no port, partition, timeout or retries yet.
+    #[inline(never)]
+    pub(crate) fn new(route: &AddressVector) -> Self {
+        let mut path = Self::default();
+        path.link = (path.link)
+            .with_path_bits(route.path_bits)
+            .with_lid(route.lid);
+        path.limits.set_static_rate(static_rate(route.rate));
+        path.class.set_service_level(route.service_level);
+        if let Some(global) = &route.global {
+            path.link.set_global(true);
+            path.limits = (path.limits)
+                .with_gid_index(global.source_index)
+                .with_hop_limit(global.hop_limit);
+            path.class = (path.class)
+                .with_traffic_class(global.traffic_class)
+                .with_flow_label(global.flow_label);
+            path.gid = global.gid;
+        }
+        path
+    }
+
+    /// The way that it describes.
+    pub(crate) fn route(&self) -> AddressVector {
+        AddressVector {
+            port: self.local.port(),
+            lid: self.link.lid(),
+            service_level: self.class.service_level(),
+            path_bits: self.link.path_bits(),
+            rate: path_rate(self.limits.static_rate()),
+            global: self.link.global().then(|| GlobalRoute {
+                gid: self.gid,
+                source_index: self.limits.gid_index(),
+                flow_label: self.class.flow_label(),
+                traffic_class: self.class.traffic_class(),
+                hop_limit: self.limits.hop_limit(),
+            }),
+        }
     }
 }
 

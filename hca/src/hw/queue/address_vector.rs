@@ -5,7 +5,8 @@ use tavor_ib::{FlowLabel, Gid, Lid, PortNumber, Rate, ServiceLevel};
 use zerocopy::big_endian::U32;
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
 
-use super::{flag, is_set};
+use super::is_set;
+use crate::hw::control::QpPath;
 
 /// The card's code for a path's rate: 1 holds it to one lane's worth, 0 is the link's full rate.
 pub const fn static_rate(rate: Rate) -> u8 {
@@ -41,31 +42,23 @@ impl AddressVectorEntry {
     ///
     /// The card counts the GID tables of its ports as one, so it matters how long each is.
     pub fn new(route: &AddressVector, domain: u32, gids_per_port: u8) -> Self {
-        let global = route.global.unwrap_or_default();
-        let gid_index = match route.global {
-            Some(_) => first_gid(route.port, gids_per_port).wrapping_add(global.source_index),
-            None => 0,
-        };
+        // Its words are laid out as those of a queue pair's path.
+        let mut path = QpPath::new(route);
+        match &route.global {
+            Some(global) => {
+                let first = first_gid(route.port, gids_per_port);
+                path.limits
+                    .set_gid_index(first.wrapping_add(global.source_index));
+            }
+            // The MT25208 needs a GID that ends in 2 where there is no global route.
+            None => path.gid.0[15] = 2,
+        }
         Self {
             port_and_domain: U32::new(u32::from(route.port.0 & 3) << 24 | domain & 0xff_ffff),
-            lids: U32::new(
-                flag(route.global.is_some(), 23)
-                    | u32::from(route.path_bits & 0x7f) << 16
-                    | u32::from(route.lid.0),
-            ),
-            limits: U32::new(
-                u32::from(gid_index & 0x3f) << 16
-                    | Self::LARGEST_MESSAGE << 12
-                    | u32::from(static_rate(route.rate)) << 8
-                    | u32::from(global.hop_limit),
-            ),
-            class: U32::new(
-                u32::from(route.service_level.get()) << 28
-                    | u32::from(global.traffic_class) << 20
-                    | global.flow_label.get(),
-            ),
-            // The MT25208 needs a GID that ends in 2 where there is no global route.
-            gid: route.global.map_or(Gid(2u128.to_be_bytes()), |to| to.gid),
+            lids: path.link.into_bits(),
+            limits: path.limits.into_bits() | U32::new(Self::LARGEST_MESSAGE << 12),
+            class: path.class.into_bits(),
+            gid: path.gid,
         }
     }
 
