@@ -1,11 +1,10 @@
 //! All of a packet's headers together: reading them and writing them.
 
 use zerocopy::big_endian::{U32, U64};
-use zerocopy::{FromBytes, Immutable, IntoBytes};
+use zerocopy::{Immutable, IntoBytes};
 
-use super::{Aeth, AtomicEth, Bth, Deth, Grh, Lrh, Operation, Reth};
+use super::{Aeth, AtomicEth, Bth, Deth, Grh, Lrh, Reth, View};
 use crate::Mtu;
-use crate::verbs::Service;
 
 /// The bytes that end every packet: four of ICRC and two of VCRC.
 pub const CRC_LEN: usize = 6;
@@ -84,57 +83,10 @@ impl Headers {
         }
     }
 
-    /// Splits a whole packet, LRH through VCRC, into headers and payload, checking every length.
-    ///
-    /// An unknown opcode is no error, since a responder must refuse it with a NAK: all that follows
-    /// its BTH counts as payload.
-    #[inline(always)]
+    /// Splits a whole packet into headers and payload, with the checks of [`View::parse`].
+    #[inline]
     pub fn parse(packet: &[u8]) -> Result<(Self, &[u8]), Malformed> {
-        let mut rest = packet;
-        let lrh: Lrh = take(&mut rest)?;
-        if lrh.wire_len() != packet.len() {
-            return Err(Malformed::Length);
-        }
-        if lrh.next_header() < Lrh::NEXT_BTH {
-            return Err(Malformed::Raw);
-        }
-        // It is borrowed, so that the many packets with none pay for no copy.
-        let mut grh = None;
-        if lrh.is_global() {
-            let (header, after) = Grh::ref_from_prefix(rest).map_err(|_| Malformed::Truncated)?;
-            (grh, rest) = (Some(header), after);
-        }
-        if grh.is_some_and(|grh| !grh.frames(rest.len())) {
-            return Err(Malformed::GlobalRoute);
-        }
-        let bth: Bth = take(&mut rest)?;
-        if lrh.version() | bth.version() != 0 {
-            return Err(Malformed::Version);
-        }
-
-        let mut headers = Self::new(lrh, bth);
-        if let Some(grh) = grh {
-            headers.grh = Some(*grh);
-        }
-        if let Some((service, operation)) = bth.opcode().decode() {
-            let rest = &mut rest;
-            headers.deth = take_if(service == Service::Ud, rest)?;
-            headers.reth = take_if(operation.has_reth(), rest)?;
-            headers.atomic = take_if(operation.is_atomic(), rest)?;
-            headers.aeth = take_if(operation.has_aeth(), rest)?;
-            let answers_atomic = operation == Operation::AtomicAcknowledge;
-            headers.original = take_if(answers_atomic, rest)?.map(U64::get);
-            headers.immediate = take_if(operation.has_immediate(), rest)?.map(U32::get);
-        }
-
-        let length = rest.len().checked_sub(bth.pad() + CRC_LEN);
-        let payload = length
-            .and_then(|length| rest.get(..length))
-            .ok_or(Malformed::Truncated)?;
-        if payload.len() > MAX_PAYLOAD_LEN {
-            return Err(Malformed::Oversized);
-        }
-        Ok((headers, payload))
+        View::parse(packet).map(|view| (view.headers(), view.payload))
     }
 
     /// How many bytes come before the payload.
@@ -183,22 +135,6 @@ impl Headers {
 #[inline(always)]
 const fn len_of<T>(header: &Option<T>) -> usize {
     if header.is_some() { size_of::<T>() } else { 0 }
-}
-
-#[inline(always)]
-fn take<T: FromBytes>(bytes: &mut &[u8]) -> Result<T, Malformed> {
-    let (header, rest) = T::read_from_prefix(bytes).map_err(|_| Malformed::Truncated)?;
-    *bytes = rest;
-    Ok(header)
-}
-
-#[inline(always)]
-fn take_if<T: FromBytes>(present: bool, bytes: &mut &[u8]) -> Result<Option<T>, Malformed> {
-    if present {
-        take(bytes).map(Some)
-    } else {
-        Ok(None)
-    }
 }
 
 /// Writes `header`, if there is one, and returns the space after it.

@@ -2,7 +2,8 @@
 //!
 //! A packet is an [`Lrh`], perhaps a [`Grh`], a [`Bth`], the extension headers that its opcode
 //! calls for, a payload padded to four bytes, and two CRCs. [`Headers`] reads and writes all that
-//! comes before the payload. Nothing here panics, and nothing computes a CRC.
+//! comes before the payload, and a [`View`] reads it in place. Nothing here panics, and nothing
+//! computes a CRC.
 //!
 //! ```
 //! use tavor_ib::packet::{Bth, Headers, Lrh, Opcode, Operation};
@@ -52,9 +53,11 @@ mod syndrome;
 #[cfg(test)]
 mod tests;
 mod transport;
+mod view;
 
 pub use headers::{CRC_LEN, Headers, MAX_PACKET_LEN, MAX_PAYLOAD_LEN, Malformed};
 pub use opcode::{Opcode, Operation};
 pub use route::{Grh, Lrh};
 pub use syndrome::{Credits, Nak, Syndrome};
 pub use transport::{Aeth, AtomicEth, Bth, Deth, Msn, Reth};
+pub use view::View;

@@ -1,5 +1,6 @@
 //! Opcodes: which service a packet belongs to and what it does.
 
+use super::{Aeth, AtomicEth, Deth, Reth};
 use crate::verbs::Service;
 
 /// The first byte of the base transport header. Any value can arrive; see [`Opcode::decode`].
@@ -36,12 +37,14 @@ impl Opcode {
     /// The operation, if the service has it.
     #[inline]
     pub fn operation(self) -> Option<Operation> {
-        match self.0 {
-            0x00..=0x14 | 0x20..=0x2b | 0x64 | 0x65 => {
-                Operation::ALL.get(usize::from(self.0 & 0x1f)).copied()
-            }
-            _ => None,
-        }
+        self.shape().0
+    }
+
+    /// The operation, and how many bytes of extension headers follow the BTH.
+    #[inline]
+    pub(super) fn shape(self) -> (Option<Operation>, usize) {
+        let shape = SHAPES.get(usize::from(self.0));
+        shape.map_or((None, 0), |&(operation, bytes)| (operation, bytes.into()))
     }
 
     /// Both halves, if the opcode is known.
@@ -50,6 +53,27 @@ impl Opcode {
         self.service().zip(self.operation())
     }
 }
+
+/// [`Opcode::shape`] of every opcode, so that a packet costs one lookup.
+static SHAPES: [(Option<Operation>, u8); 256] = {
+    let mut shapes = [(None, 0); 256];
+    let mut code = 0;
+    while code < shapes.len() {
+        if let 0x00..=0x14 | 0x20..=0x2b | 0x64 | 0x65 = code {
+            let operation = Operation::ALL[code & 0x1f];
+            let is_datagram = matches!(Opcode(code as u8).service(), Some(Service::Ud));
+            let bytes = is_datagram as usize * Deth::LEN
+                + operation.has_reth() as usize * Reth::LEN
+                + operation.is_atomic() as usize * AtomicEth::LEN
+                + operation.has_aeth() as usize * Aeth::LEN
+                + matches!(operation, AtomicAcknowledge) as usize * size_of::<u64>()
+                + operation.has_immediate() as usize * size_of::<u32>();
+            shapes[code] = (Some(operation), bytes as u8);
+        }
+        code += 1;
+    }
+    shapes
+};
 
 macro_rules! operations {
     ($($(#[$doc:meta])* $name:ident,)*) => {

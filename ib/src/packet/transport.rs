@@ -34,6 +34,20 @@ impl Bth {
         }
     }
 
+    /// The same with another opcode.
+    #[inline]
+    pub const fn with_opcode(mut self, opcode: Opcode) -> Self {
+        self.opcode = opcode.0;
+        self
+    }
+
+    /// The same with another PSN, and no request for an acknowledgement.
+    #[inline]
+    pub const fn with_psn(mut self, psn: Psn) -> Self {
+        self.ack_psn = U32::new(psn.get());
+        self
+    }
+
     /// Sets whether the receiver should raise a solicited event.
     #[inline]
     pub const fn with_solicited(self, solicited: bool) -> Self {
