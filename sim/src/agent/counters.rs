@@ -1,6 +1,8 @@
 //! A port's counters, wide enough that the data path never checks them for overflow.
 
-use std::ops::Add;
+use std::ops::{Add, AddAssign};
+
+const VCRC_LEN: usize = 2;
 
 /// The packets that have crossed a port in one direction.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -14,17 +16,28 @@ pub struct Traffic {
 }
 
 impl Traffic {
+    /// That many packets, of `bytes` in all through their VCRCs.
     #[inline]
-    fn count(&mut self, wire_len: usize, multicast: bool) {
-        self.words += wire_len as u64 / 4;
-        self.packets += 1;
-        self.multicast += u64::from(multicast);
+    pub(crate) fn of(packets: usize, bytes: usize, multicast: bool) -> Self {
+        Self {
+            words: (bytes - packets * VCRC_LEN) as u64 / 4,
+            packets: packets as u64,
+            multicast: if multicast { packets as u64 } else { 0 },
+        }
+    }
+}
+
+impl AddAssign for Traffic {
+    #[inline]
+    fn add_assign(&mut self, other: Self) {
+        *self = *self + other;
     }
 }
 
 impl Add for Traffic {
     type Output = Self;
 
+    #[inline]
     fn add(self, other: Self) -> Self {
         Self {
             words: self.words + other.words,
@@ -57,13 +70,23 @@ impl Counters {
     /// Counts a packet sent, of `wire_len` bytes through the VCRC.
     #[inline]
     pub fn sent(&mut self, wire_len: usize, multicast: bool) {
-        self.transmit.count(wire_len, multicast);
+        self.transmit += Traffic::of(1, wire_len, multicast);
     }
 
     /// Counts a packet received, of `wire_len` bytes through the VCRC.
     #[inline]
     pub fn received(&mut self, wire_len: usize, multicast: bool) {
-        self.receive.count(wire_len, multicast);
+        self.receive += Traffic::of(1, wire_len, multicast);
+    }
+
+    /// Counts as an error a packet that was counted as received with the rest of its burst.
+    #[cold]
+    pub(crate) fn received_malformed(&mut self, wire_len: usize, multicast: bool) {
+        let packet = Traffic::of(1, wire_len, multicast);
+        self.receive.words -= packet.words;
+        self.receive.packets -= packet.packets;
+        self.receive.multicast -= packet.multicast;
+        self.receive_errors += 1;
     }
 }
 

@@ -5,7 +5,7 @@ use tavor_ib::{Instant, Lid, PortNumber, PortState};
 
 use super::{Chip, Health, PORTS};
 use crate::agent::{Agent, Datagram, Event};
-use crate::fabric::{Context, Node, Packet};
+use crate::fabric::{Burst, Context, Node, Packet, Passage};
 
 /// Bounds one call of [`Node::work`], even when its packets never reach the fabric.
 const WORK_PER_STEP: u32 = 64;
@@ -85,7 +85,7 @@ impl Chip {
                 destination: trap.source,
                 ..trap
             };
-            self.accept(now, port, &trap.headers(), &trap.mad);
+            self.accept_own(now, port, &Packet::with_payload(&trap.headers(), &trap.mad));
         }
     }
 
@@ -103,7 +103,7 @@ impl Chip {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn loop_back(&mut self, now: Instant) {
         while let Some((port, packet)) = self.engine.schedule.looped.pop_front() {
             self.accept_own(now, port, &packet);
@@ -130,6 +130,14 @@ impl Node for Chip {
     fn receive(&mut self, cx: &mut Context<'_>, port: PortNumber, packet: Packet) {
         if self.health == Health::Working {
             self.accept_from_wire(cx, port, &packet);
+        }
+    }
+
+    #[inline]
+    fn receive_burst(&mut self, now: Instant, port: PortNumber, burst: &Burst<'_>) -> Passage {
+        match self.health {
+            Health::Working => self.accept_burst(now, port, burst),
+            _ => Passage::Taken,
         }
     }
 

@@ -14,6 +14,8 @@ pub(super) struct Schedule {
     pub owing: Vec<Qpn>,
     /// Packets that a port has sent to itself.
     pub looped: VecDeque<(PortNumber, Packet)>,
+    /// Empty, but for a moment while a run of packets is made.
+    pub middles: Vec<Packet>,
     alarms: BTreeSet<(Instant, Qpn)>,
     soonest: Option<Instant>,
 }

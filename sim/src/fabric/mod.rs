@@ -23,6 +23,8 @@
 
 mod agenda;
 mod builder;
+mod burst;
+mod carry;
 mod clock;
 mod error;
 mod fault;
@@ -42,6 +44,7 @@ mod watch;
 use tavor_ib::Instant;
 
 pub use builder::Builder;
+pub use burst::{Burst, Packets, Passage};
 pub use error::FabricError;
 pub use fault::{CardFault, Fault, FaultId, FaultPlan};
 pub use node::{Context, Endpoint, Node, NodeId};

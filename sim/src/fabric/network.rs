@@ -42,7 +42,7 @@ impl InFlight {
     const RESUMED: u64 = 1 << 40;
 
     #[inline]
-    fn new(to: Endpoint, packet: Packet) -> Self {
+    pub(super) fn new(to: Endpoint, packet: Packet) -> Self {
         let label = u64::from(to.port.0) << 32 | u64::from(to.node.0);
         Self { label, packet }
     }
@@ -50,6 +50,12 @@ impl InFlight {
     #[inline]
     pub(super) fn to(&self) -> Endpoint {
         NodeId(self.label as u32).port(PortNumber((self.label >> 32) as u8))
+    }
+
+    /// Whether it is on the same link as `other`.
+    #[inline]
+    pub(super) fn follows(&self, other: &Self) -> bool {
+        self.label == other.label
     }
 
     /// Whether a fault held it back or made it. No fault meets it again, so faults cannot feed
@@ -119,13 +125,14 @@ impl Network {
         self.sent.len() < BURST
     }
 
-    #[inline]
-    pub(super) fn send(&mut self, from: Endpoint, packet: Packet) -> bool {
-        let to = self
-            .reachable(from)
-            .filter(|_| self.sent.len() < QUEUE_LIMIT);
-        to.map(|to| self.sent.push_back(InFlight::new(to, packet)))
-            .is_some()
+    #[inline(always)]
+    pub(super) fn send(&mut self, from: Endpoint, packets: impl Iterator<Item = Packet>) -> bool {
+        let to = self.reachable(from);
+        let Some(to) = to.filter(|_| self.sent.len() < QUEUE_LIMIT) else {
+            return false;
+        };
+        packets.for_each(|packet| self.sent.push_back(InFlight::new(to, packet)));
+        true
     }
 
     /// Makes a packet that a fault held back or made the next to be delivered.
@@ -140,11 +147,11 @@ impl Network {
         }
     }
 
-    /// Begins a packet's trip. No sound route or multicast tree uses a cable twice, so a packet that
-    /// outruns this allowance is in a forwarding loop.
+    /// The links that a packet may cross. No sound route or multicast tree uses a cable twice, so a
+    /// packet that outruns this allowance is in a forwarding loop.
     #[inline]
-    pub(super) fn begin_trip(&mut self) {
-        self.crossings_left = self.cables + LONGEST_ROUTE;
+    pub(super) fn longest_trip(&self) -> usize {
+        self.cables + LONGEST_ROUTE
     }
 
     #[inline]

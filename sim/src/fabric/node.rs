@@ -5,8 +5,8 @@ use std::fmt;
 
 use tavor_ib::{Instant, PortNumber};
 
-use super::Packet;
 use super::network::{LinkRequest, Network};
+use super::{Burst, Packet, Passage};
 use crate::agent::{Agent, Event};
 
 /// A node of one fabric. A node that replaces another keeps its id.
@@ -57,6 +57,13 @@ pub trait Node: Any + Send {
     /// Takes a packet that arrived on `port`. It may be malformed.
     fn receive(&mut self, cx: &mut Context<'_>, port: PortNumber, packet: Packet);
 
+    /// Offers it packets that arrived on `port` together, so that it can decide once what holds for
+    /// all. It must do just what [`Node::receive`] would do with each, which gets them if it
+    /// declines, and whenever a capture, a tap or a fault is watching the fabric.
+    fn receive_burst(&mut self, _now: Instant, _port: PortNumber, _burst: &Burst<'_>) -> Passage {
+        Passage::Declined
+    }
+
     /// A packet arrived on `port` with a bad CRC, and was dropped.
     fn receive_damaged(&mut self, _port: PortNumber) {}
 
@@ -98,7 +105,17 @@ impl Context<'_> {
     /// Returns false, and drops the packet, if the link is down or the fabric is flooded.
     #[inline]
     pub fn send(&mut self, port: PortNumber, packet: Packet) -> bool {
-        self.network.send(self.node.port(port), packet)
+        self.send_all(port, std::iter::once(packet))
+    }
+
+    /// [`Context::send`] for a few packets, all of which go or none.
+    #[inline(always)]
+    pub(crate) fn send_all(
+        &mut self,
+        port: PortNumber,
+        packets: impl Iterator<Item = Packet>,
+    ) -> bool {
+        self.network.send(self.node.port(port), packets)
     }
 
     /// Passes on the packet that [`Node::receive`] was just given, or a copy of it, as a switch does.
@@ -147,6 +164,14 @@ impl fmt::Debug for Context<'_> {
 /// A node as the fabric holds it: one dynamic call both runs it and asks for its deadline.
 pub(super) trait Scheduled: Node {
     fn deliver(&mut self, cx: Context<'_>, port: PortNumber, packet: Packet) -> Option<Instant>;
+    /// Sets `deadline` if the node took the burst.
+    fn offer(
+        &mut self,
+        now: Instant,
+        port: PortNumber,
+        burst: &Burst<'_>,
+        deadline: &mut Option<Instant>,
+    ) -> Passage;
     fn run(&mut self, cx: Context<'_>) -> Option<Instant>;
 }
 
@@ -159,6 +184,20 @@ impl<T: Node> Scheduled for T {
     ) -> Option<Instant> {
         self.receive(&mut cx, port, packet);
         self.deadline()
+    }
+
+    fn offer(
+        &mut self,
+        now: Instant,
+        port: PortNumber,
+        burst: &Burst<'_>,
+        deadline: &mut Option<Instant>,
+    ) -> Passage {
+        let passage = self.receive_burst(now, port, burst);
+        if passage == Passage::Taken {
+            *deadline = self.deadline();
+        }
+        passage
     }
 
     fn run(&mut self, mut cx: Context<'_>) -> Option<Instant> {

@@ -1,26 +1,36 @@
 //! A packet in a pooled buffer.
 
-use std::cell::RefCell;
+use std::cell::Cell;
 use std::fmt;
 use std::mem::ManuallyDrop;
 
-use tavor_ib::packet::{CRC_LEN, Headers, Lrh, MAX_PACKET_LEN, Malformed};
+use tavor_ib::packet::{Bth, CRC_LEN, Headers, Lrh, MAX_PACKET_LEN, Malformed, View};
 use zerocopy::{FromBytes, IntoBytes};
 
+const CACHE_LINE: usize = 64;
 /// Where a built packet's payload begins in its buffer: past the longest headers, on a cache line.
-const PAYLOAD_AT: usize = 192 - 2 * size_of::<u32>();
+const PAYLOAD_AT: usize = 3 * CACHE_LINE - 16;
 /// How many idle buffers a thread keeps.
-const POOL_LIMIT: usize = 1024;
+const POOL_LIMIT: u32 = 1024;
 
 #[repr(C, align(64))]
 struct Buffer {
-    start: u32,
-    end: u32,
+    start: u16,
+    end: u16,
+    /// While it is idle: how many buffers lie under it in the pool, and the first of them.
+    depth: u32,
+    under: Option<Box<Buffer>>,
     bytes: [u8; PAYLOAD_AT + MAX_PACKET_LEN],
 }
 
 thread_local! {
-    static POOL: RefCell<Vec<Box<Buffer>>> = const { RefCell::new(Vec::new()) };
+    static POOL: Cell<Option<Box<Buffer>>> = const { Cell::new(None) };
+}
+
+/// Fills a place that is empty. Unlike an assignment, this makes no call to drop what was there.
+#[inline(always)]
+fn refill(place: &Cell<Option<Box<Buffer>>>, buffer: Option<Box<Buffer>>) {
+    std::mem::forget(place.replace(buffer));
 }
 
 /// One packet, from its LRH through its VCRC. Dropping it returns its buffer to a pool.
@@ -69,19 +79,44 @@ impl Packet {
             })
     }
 
-    #[inline]
+    /// A packet like this one, which has `payload_len` bytes of payload and no extension headers,
+    /// but with `bth` and with the payload that `fill` writes.
+    #[inline(always)]
+    pub(crate) fn imitate<E>(
+        &self,
+        bth: Bth,
+        payload_len: usize,
+        fill: impl FnOnce(&mut [u8]) -> Result<(), E>,
+    ) -> Result<Self, E> {
+        let mut packet = Self::spanning(self.0.start.into(), self.wire_len());
+        let (headers, rest) = packet.0.bytes.split_at_mut(PAYLOAD_AT);
+        let line = PAYLOAD_AT - CACHE_LINE..PAYLOAD_AT;
+        headers[line.clone()].copy_from_slice(&self.0.bytes[line]);
+        headers[PAYLOAD_AT - Bth::LEN..].copy_from_slice(bth.as_bytes());
+        let (payload, trailer) = rest.split_at_mut(payload_len);
+        trailer[..CRC_LEN.next_power_of_two()].fill(0);
+        fill(payload).map(|()| packet)
+    }
+
+    #[inline(always)]
     fn spanning(start: usize, len: usize) -> Self {
         #[cold]
         fn allocate() -> Box<Buffer> {
             Box::new(Buffer {
-                bytes: [0; _],
                 start: 0,
                 end: 0,
+                depth: 0,
+                under: None,
+                bytes: [0; _],
             })
         }
-        let pooled = POOL.try_with(|pool| pool.borrow_mut().pop());
+        let pooled = POOL.try_with(|pool| {
+            let mut top = pool.take()?;
+            refill(pool, top.under.take());
+            Some(top)
+        });
         let mut buffer = pooled.ok().flatten().unwrap_or_else(allocate);
-        (buffer.start, buffer.end) = (start as u32, (start + len) as u32);
+        (buffer.start, buffer.end) = (start as u16, (start + len) as u16);
         Self(ManuallyDrop::new(buffer))
     }
 
@@ -97,9 +132,15 @@ impl Packet {
     }
 
     /// The headers and the payload.
-    #[inline(always)]
+    #[inline]
     pub fn parse(&self) -> Result<(Headers, &[u8]), Malformed> {
         Headers::parse(self.bytes())
+    }
+
+    /// The same, read in place.
+    #[inline(always)]
+    pub fn view(&self) -> Result<View<'_>, Malformed> {
+        View::parse(self.bytes())
     }
 
     /// The local route header, which is all that a switch reads.
@@ -149,13 +190,16 @@ impl Drop for Packet {
     #[inline]
     fn drop(&mut self) {
         // SAFETY: the field is not touched again, since `self` is being dropped.
-        let buffer = unsafe { ManuallyDrop::take(&mut self.0) };
+        let mut buffer = unsafe { ManuallyDrop::take(&mut self.0) };
         // A thread that is ending has no pool, and the closure then frees the buffer.
         let _ = POOL.try_with(|pool| {
-            let mut pool = pool.borrow_mut();
-            if pool.len() < POOL_LIMIT {
-                pool.push(buffer);
+            let top = pool.take();
+            buffer.depth = top.as_ref().map_or(0, |top| top.depth + 1);
+            if buffer.depth == POOL_LIMIT {
+                return refill(pool, top);
             }
+            refill(Cell::from_mut(&mut buffer.under), top);
+            refill(pool, Some(buffer));
         });
     }
 }

@@ -3,7 +3,7 @@
 use tavor_ib::{Duration, Instant};
 
 use super::clock::Clock;
-use super::network::{BURST, InFlight, QUEUE_LIMIT};
+use super::network::BURST;
 use super::{Context, Fabric, NodeId};
 
 /// The virtual time that a step takes, besides a nanosecond for each byte of its longest burst,
@@ -157,48 +157,5 @@ impl Fabric {
         }
         self.agenda.ready.drain(..count);
         longest_burst
-    }
-
-    /// Delivers queued packets and the answers that they draw, and returns their length in bytes.
-    fn deliver_sent(&mut self) -> u64 {
-        let mut bytes = 0;
-        for _ in 0..2 * QUEUE_LIMIT {
-            let Some(flight) = self.network.sent.pop_front() else {
-                break;
-            };
-            bytes += flight.packet.wire_len() as u64;
-            self.carry(flight);
-        }
-        if !self.network.requests.is_empty() {
-            self.serve_link_requests();
-        }
-        bytes
-    }
-
-    /// Takes one packet all the way, so that however far it is copied, few buffers are in use.
-    #[inline]
-    fn carry(&mut self, flight: InFlight) {
-        self.network.begin_trip();
-        let watched = self.watch.is_some() && !flight.is_resumed();
-        let (mut next, mut leaving) = (Some(flight), true);
-        while let Some(flight) = next {
-            let flight = if watched {
-                self.inspect(flight, leaving)
-            } else {
-                Some(flight)
-            };
-            if let Some(flight) = flight {
-                let (to, packet) = (flight.to(), flight.packet);
-                let cx = Context {
-                    network: &mut self.network,
-                    node: to.node,
-                };
-                let deadline = self.slots[to.node.index()]
-                    .node
-                    .deliver(cx, to.port, packet);
-                self.agenda.schedule(to.node, deadline, self.network.now);
-            }
-            (next, leaving) = (self.network.forwarded.pop(), false);
-        }
     }
 }

@@ -1,8 +1,11 @@
 //! The machine as its card sees it: DMA and interrupts.
 
+use std::ops::Range;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU8, fence};
 use std::sync::{Arc, Mutex};
+
+use tavor_hca::platform::PAGE_SIZE;
 
 use super::page_table::PageTable;
 use super::{Quirks, lock};
@@ -48,36 +51,56 @@ impl Wires {
 /// the same lock, so a page that translates stays allocated until the transfer ends.
 pub(super) struct Slot(pub Arc<Wires>);
 
+impl Slot {
+    #[cold]
+    fn read_pages(&mut self, address: u64, into: &mut [u8]) -> Result<(), BusFault> {
+        pages(address, into.len())?.try_for_each(|(at, part)| self.read(at, &mut into[part]))
+    }
+
+    #[cold]
+    fn write_pages(&mut self, address: u64, from: &[u8]) -> Result<(), BusFault> {
+        pages(address, from.len())?.try_for_each(|(at, part)| self.write(at, &from[part]))
+    }
+}
+
+/// Splits a transfer where pages end, into each part's address and its range in the transfer.
+/// One that lies in a single page has failed already.
+fn pages(
+    address: u64,
+    length: usize,
+) -> Result<impl Iterator<Item = (u64, Range<usize>)>, BusFault> {
+    let skew = address as usize % PAGE_SIZE;
+    let parts = (0..skew + length).step_by(PAGE_SIZE).map(move |start| {
+        let part = start.saturating_sub(skew)..length.min(start + PAGE_SIZE - skew);
+        (address.wrapping_add(part.start as u64), part)
+    });
+    (skew + length > PAGE_SIZE).then_some(parts).ok_or(BusFault)
+}
+
 impl Bus for Slot {
-    fn read(&mut self, mut address: u64, mut into: &mut [u8]) -> Result<(), BusFault> {
-        while !into.is_empty() {
-            let (memory, room) = self.0.pages.translate(address).ok_or(BusFault)?;
-            let (run, rest) = into.split_at_mut(room.min(into.len()));
-            // SAFETY: the run lies within a live page, and `into` is the model's own memory.
-            unsafe {
-                memory
-                    .as_ptr()
-                    .copy_to_nonoverlapping(run.as_mut_ptr(), run.len())
-            };
-            (address, into) = (address + room as u64, rest);
-        }
+    fn read(&mut self, address: u64, into: &mut [u8]) -> Result<(), BusFault> {
+        let Some(memory) = self.0.pages.span(address, into.len()) else {
+            return self.read_pages(address, into);
+        };
+        // SAFETY: the bytes lie within a live allocation, and `into` is the model's own memory.
+        unsafe { (memory.as_ptr()).copy_to_nonoverlapping(into.as_mut_ptr(), into.len()) };
         fence(Acquire);
         Ok(())
     }
 
-    fn write(&mut self, mut address: u64, mut from: &[u8]) -> Result<(), BusFault> {
+    fn write(&mut self, address: u64, from: &[u8]) -> Result<(), BusFault> {
         self.0.activity.store(true, Relaxed);
-        while let Some((&last, body)) = from.split_last() {
-            let (memory, room) = self.0.pages.translate(address).ok_or(BusFault)?;
-            let (memory, length) = (memory.as_ptr(), room.min(body.len()));
-            // SAFETY: `length` bytes lie within a live page, and `from` is the model's own memory.
-            unsafe { memory.copy_from_nonoverlapping(body.as_ptr(), length) };
-            if length < room {
-                // SAFETY: the byte after them lies within that page too.
-                unsafe { AtomicU8::from_ptr(memory.add(length)) }.store(last, Release);
-                break;
+        let Some(memory) = self.0.pages.span(address, from.len()) else {
+            return self.write_pages(address, from);
+        };
+        if let Some((&last, body)) = from.split_last() {
+            // SAFETY: the bytes lie within a live allocation, and `from` is the model's own memory.
+            unsafe {
+                memory
+                    .as_ptr()
+                    .copy_from_nonoverlapping(body.as_ptr(), body.len());
+                AtomicU8::from_ptr(memory.as_ptr().add(body.len())).store(last, Release);
             }
-            (address, from) = (address + room as u64, &from[room..]);
         }
         Ok(())
     }

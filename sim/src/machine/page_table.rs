@@ -48,9 +48,26 @@ impl PageTable {
         leaf[page.0 % LEAF_PAGES].store(memory.map_or(ptr::null_mut(), NonNull::as_ptr), Release);
     }
 
+    /// The first of `length` bytes at `address`, if they lie together in memory and in two pages at
+    /// most. Such pages are of one allocation, since an unmapped page follows each on the bus.
+    #[inline(always)]
+    pub(super) fn span(&self, address: u64, length: usize) -> Option<NonNull<u8>> {
+        let (first, room) = self.translate(address)?;
+        let continues = || {
+            let (next, more) = self.translate(address + room as u64)?;
+            (next.addr().get() == first.addr().get() + room && length - room <= more)
+                .then_some(first)
+        };
+        if length <= room {
+            Some(first)
+        } else {
+            continues()
+        }
+    }
+
     /// The byte at `address`, and how many bytes there are from it to the end of its page.
-    #[inline]
-    pub(super) fn translate(&self, address: u64) -> Option<(NonNull<u8>, usize)> {
+    #[inline(always)]
+    fn translate(&self, address: u64) -> Option<(NonNull<u8>, usize)> {
         let page = usize::try_from(address.wrapping_sub(self.base) / PAGE_SIZE as u64).ok()?;
         let leaf = self.leaves.get(page / LEAF_PAGES)?.get()?;
         let memory = NonNull::new(leaf[page % LEAF_PAGES].load(Acquire))?;

@@ -9,8 +9,8 @@ use tavor_ib::mad::Notice;
 use tavor_ib::packet::Lrh;
 use tavor_ib::{Instant, Lid, PortNumber, PortState, VirtualLane};
 
-use crate::agent::{Agent, Identity, Resident, SWITCH_PORT};
-use crate::fabric::{Context, Node, Packet};
+use crate::agent::{Agent, Identity, Port, Resident, SWITCH_PORT};
+use crate::fabric::{Burst, Context, Node, Packet, Passage};
 use tables::Tables;
 
 /// A switch. It forwards by LID and along directed routes, and answers subnet and performance
@@ -156,6 +156,34 @@ impl Node for Switch {
         {
             self.route(cx, arrival, lrh, packet);
         }
+    }
+
+    /// Takes only what most traffic is: data for one Active port, which keeps its lane.
+    #[inline]
+    fn receive_burst(&mut self, _: Instant, arrival: PortNumber, burst: &Burst<'_>) -> Passage {
+        let lrh = burst.lrh();
+        let active = |number| {
+            self.agent
+                .port(number)
+                .filter(|port| port.state() == PortState::Active)
+        };
+        let keeps_lane = |port: &Port| port.lane_from(arrival, lrh.service_level()) == lrh.lane();
+        let out = self.tables.unicast(lrh.destination()).filter(|&out| {
+            ![SWITCH_PORT, arrival].contains(&out)
+                && lrh.lane() != VirtualLane::MANAGEMENT
+                && active(arrival).and(active(out)).is_some_and(keeps_lane)
+        });
+        let Some(out) = out else {
+            return Passage::Declined;
+        };
+        let traffic = burst.traffic();
+        if let Some(port) = self.agent.port_mut(arrival) {
+            port.counters.receive += traffic;
+        }
+        if let Some(port) = self.agent.port_mut(out) {
+            port.counters.transmit += traffic;
+        }
+        Passage::Forwarded(out)
     }
 
     fn receive_damaged(&mut self, arrival: PortNumber) {

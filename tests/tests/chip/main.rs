@@ -1,5 +1,6 @@
 //! The chip model, driven through its registers with no driver in between.
 
+mod bursts;
 mod card;
 mod checker;
 mod commands;

@@ -11,7 +11,10 @@ const PAGE: usize = 16 << 10;
 pub(crate) struct Ddr {
     /// Its address, in the same space as the host's memory.
     pub start: u64,
+    bytes: u64,
     pages: Vec<Option<Box<[u8; PAGE]>>>,
+    /// Grows at every change, from 1.
+    pub version: u64,
 }
 
 /// Splits a transfer into a page number, a range in that page, and a range of the transfer.
@@ -29,13 +32,15 @@ impl Ddr {
     pub(crate) fn new(start: u64, bytes: u64) -> Self {
         Self {
             start,
+            bytes: bytes / PAGE as u64 * PAGE as u64,
             pages: vec![None; bytes as usize / PAGE],
+            version: 1,
         }
     }
 
     #[inline]
     pub(crate) fn bytes(&self) -> u64 {
-        (self.pages.len() * PAGE) as u64
+        self.bytes
     }
 
     /// The offset of `address`, if `length` bytes from there are all in DDR.
@@ -43,6 +48,12 @@ impl Ddr {
     pub(crate) fn offset_of(&self, address: u64, length: u64) -> Option<u64> {
         let offset = address.wrapping_sub(self.start);
         (offset < self.bytes() && length <= self.bytes() - offset).then_some(offset)
+    }
+
+    /// Whether any of `length` bytes from `address` is in DDR.
+    #[inline]
+    pub(crate) fn overlaps(&self, address: u64, length: u64) -> bool {
+        address.wrapping_sub(self.start) < self.bytes || self.start.wrapping_sub(address) < length
     }
 
     /// The aligned record at `address`, unless it is outside or was never written.
@@ -66,6 +77,7 @@ impl Ddr {
     }
 
     pub(crate) fn write(&mut self, offset: u64, from: &[u8]) {
+        self.version += 1;
         for (page, inside, part) in pieces(offset, from.len()) {
             let page = self.pages[page].get_or_insert_with(|| Box::new([0; PAGE]));
             page[inside].copy_from_slice(&from[part]);
@@ -73,6 +85,7 @@ impl Ddr {
     }
 
     pub(crate) fn zero(&mut self, offsets: Range<u64>) {
+        self.version += 1;
         for (page, inside, _) in pieces(offsets.start, (offsets.end - offsets.start) as usize) {
             match &mut self.pages[page] {
                 page if inside.len() == PAGE => *page = None,

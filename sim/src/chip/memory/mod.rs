@@ -1,15 +1,19 @@
 //! The card's view of memory: bus addresses, and the keys that are translated to them.
 
+mod cache;
 mod ddr;
 mod region;
 mod table;
+mod transfer;
 
 use rustc_hash::FxHashSet;
 
 pub(super) use region::{Access, Right};
+pub(super) use transfer::Extent;
 
 use super::checker::Log;
 use super::{Bus, BusFault, DdrConfig, Object, Rule};
+use cache::Cache;
 use ddr::Ddr;
 
 /// Why memory could not be reached.
@@ -55,12 +59,13 @@ pub(super) struct Memory {
     pub bus: Option<Box<dyn Bus>>,
     pub is_master: bool,
     pub ddr: Ddr,
-    /// The address of the protection table. Its entries are read there at every use, so a host
-    /// that writes them directly is obeyed at once.
+    /// The address of the protection table. Its entries live only there, so a host that writes
+    /// them directly is obeyed at once.
     mpts: u64,
     mpt_mask: u32,
     /// The entries that commands have given to the card.
     given: FxHashSet<u32>,
+    cache: Cache,
 }
 
 impl Memory {
@@ -72,6 +77,7 @@ impl Memory {
             mpts: 0,
             mpt_mask: 0,
             given: FxHashSet::default(),
+            cache: Cache::default(),
         }
     }
 
@@ -88,22 +94,34 @@ impl Memory {
         }
     }
 
+    /// Reads at a bus address that is not in DDR.
+    #[inline(always)]
+    pub(super) fn read_host(&mut self, address: u64, into: &mut [u8]) -> Result<(), Denied> {
+        self.on_bus(address, |bus| bus.read(address, into))
+    }
+
+    /// Writes at a bus address that is not in DDR.
+    #[inline(always)]
+    pub(super) fn write_host(&mut self, address: u64, from: &[u8]) -> Result<(), Denied> {
+        self.on_bus(address, |bus| bus.write(address, from))
+    }
+
     /// Reads at a bus address, which may be in DDR.
-    #[inline]
+    #[inline(always)]
     pub(super) fn read_bus(&mut self, address: u64, into: &mut [u8]) -> Result<(), Denied> {
         match self.ddr.offset_of(address, into.len() as u64) {
             Some(offset) => self.ddr.read(offset, into),
-            None => self.on_bus(address, |bus| bus.read(address, into))?,
+            None => self.read_host(address, into)?,
         }
         Ok(())
     }
 
     /// Writes at a bus address, which may be in DDR.
-    #[inline]
+    #[inline(always)]
     pub(super) fn write_bus(&mut self, address: u64, from: &[u8]) -> Result<(), Denied> {
         match self.ddr.offset_of(address, from.len() as u64) {
             Some(offset) => self.ddr.write(offset, from),
-            None => self.on_bus(address, |bus| bus.write(address, from))?,
+            None => self.write_host(address, from)?,
         }
         Ok(())
     }

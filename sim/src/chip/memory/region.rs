@@ -1,10 +1,8 @@
 //! Checking a key, and translating the addresses under it.
 
-use std::ops::Range;
-
 use tavor_hca::hw::control::{Mpt, MptFlags, Mtt, Pd};
 
-use super::{Denied, Memory};
+use super::Memory;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Right {
@@ -36,11 +34,38 @@ pub(crate) struct Access {
     pub right: Right,
 }
 
-/// How a region's addresses become bus addresses.
-#[derive(Clone, Copy)]
-enum Translation {
-    Physical,
-    Paged { shift: u8, start: u64, table: u64 },
+/// As much of one page as a key opens. A physical region is one page.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Page {
+    /// The address of its first byte, under the key and on the bus.
+    start: u64,
+    bus: u64,
+    /// How many bytes from there are in the page, and how many the key opens.
+    length: u64,
+    reach: u64,
+}
+
+impl Page {
+    /// The bus address of `length` bytes, which are not none, if it holds them all.
+    #[inline(always)]
+    pub(super) fn locate(&self, address: u64, length: u64) -> Option<u64> {
+        let offset = address.wrapping_sub(self.start);
+        (length <= self.length.checked_sub(offset)?).then(|| self.bus.wrapping_add(offset))
+    }
+
+    /// The bus address and length of the part that it holds of `length` bytes, if it holds the first
+    /// and the key opens them all.
+    #[inline(always)]
+    pub(super) fn first_part(&self, address: u64, length: u64) -> Option<(u64, u64)> {
+        let (bus, offset) = (self.locate(address, 1)?, address - self.start);
+        (length <= self.reach - offset).then_some((bus, length.min(self.length - offset)))
+    }
+}
+
+/// The first and the last address of an entry that is not empty.
+fn bounds(mpt: &Mpt) -> (u64, u64) {
+    let first = mpt.start.get();
+    (first, first.saturating_add(mpt.length.get() - 1))
 }
 
 impl Memory {
@@ -54,105 +79,44 @@ impl Memory {
         (valid && mpt.pd.get() == pd && length <= room && !wraps).then_some(mpt)
     }
 
+    /// The entry that allows `access` to the range, and its region: itself, unless it is a window.
     #[inline(always)]
-    fn translation(&self, access: Access, address: u64, length: u64) -> Option<Translation> {
-        let mut mpt = self.covering(access.key, access.pd, address, length)?;
-        if !access.right.is_in(mpt.flags) {
-            return None;
-        }
-        if !mpt.flags.region() {
-            mpt = self.covering(mpt.parent_key.get(), access.pd, address, length)?;
-        }
-        Some(if mpt.flags.physical() {
-            Translation::Physical
-        } else {
-            Translation::Paged {
-                shift: 12 + mpt.page_shift % 32,
-                start: mpt.start.get(),
-                table: mpt.translations.get(),
-            }
-        })
-    }
-
-    /// The bus address of `address`, and how many bytes follow it in its page.
-    #[inline(always)]
-    fn translate(&self, translation: Translation, address: u64) -> Option<(u64, u64)> {
-        let Translation::Paged {
-            shift,
-            start,
-            table,
-        } = translation
-        else {
-            return Some((address, u64::MAX));
+    fn entries(&self, access: Access, address: u64, length: u64) -> Option<(&Mpt, &Mpt)> {
+        let named = self.covering(access.key, access.pd, address, length)?;
+        let region = match named.flags.region() {
+            true => named,
+            false => self.covering(named.parent_key.get(), access.pd, address, length)?,
         };
-        let index = (address >> shift) - (start >> shift);
-        let entry: &Mtt = self.ddr.peek(table.wrapping_add(index * 8))?;
-        let offset = address & ((1 << shift) - 1);
-        Some((entry.page()?.wrapping_add(offset), (1 << shift) - offset))
+        access.right.is_in(named.flags).then_some((named, region))
     }
 
     /// Whether `access` is allowed to the whole range.
     #[inline]
     pub(crate) fn allows(&self, access: Access, address: u64, length: u64) -> bool {
-        self.translation(access, address, length).is_some()
+        self.entries(access, address, length).is_some()
     }
 
-    /// The bus address of a record that lies in one page.
+    /// Reads from the tables the page that holds `address`.
     #[inline(always)]
-    pub(crate) fn locate(&self, access: Access, address: u64, length: u64) -> Result<u64, Denied> {
-        self.translation(access, address, length)
-            .and_then(|translation| self.translate(translation, address))
-            .and_then(|(bus, room)| (length <= room).then_some(bus))
-            .ok_or(Denied::Protection)
-    }
-
-    #[inline(always)]
-    fn each_page(
-        &mut self,
-        access: Access,
-        address: u64,
-        length: usize,
-        mut copy: impl FnMut(&mut Self, u64, Range<usize>) -> Result<(), Denied>,
-    ) -> Result<(), Denied> {
-        if length == 0 {
-            return Ok(());
+    pub(super) fn walk(&self, access: Access, address: u64) -> Option<Page> {
+        let (named, region) = self.entries(access, address, 1)?;
+        let (inner, outer) = (bounds(named), bounds(region));
+        let (mut start, last) = (inner.0.max(outer.0), inner.1.min(outer.1));
+        let (mut bus, mut end) = (start, last);
+        if !region.flags.physical() {
+            let shift = 12 + region.page_shift % 32;
+            let (index, mask) = ((address >> shift) - (outer.0 >> shift), (1 << shift) - 1);
+            let entry: &Mtt = self
+                .ddr
+                .peek(region.translations.get().wrapping_add(index * 8))?;
+            (start, end) = (start.max(address & !mask), last.min(address | mask));
+            bus = entry.page()?.wrapping_add(start & mask);
         }
-        let translation = self.translation(access, address, length as u64);
-        let translation = translation.ok_or(Denied::Protection)?;
-        let mut done = 0;
-        while done < length {
-            let page = self.translate(translation, address + done as u64);
-            let (bus, room) = page.ok_or(Denied::Protection)?;
-            let end = done + room.min((length - done) as u64) as usize;
-            copy(self, bus, done..end)?;
-            done = end;
-        }
-        Ok(())
-    }
-
-    /// Reads under a key. An empty transfer needs none.
-    #[inline]
-    pub(crate) fn read(
-        &mut self,
-        access: Access,
-        address: u64,
-        into: &mut [u8],
-    ) -> Result<(), Denied> {
-        self.each_page(access, address, into.len(), |memory, bus, part| {
-            memory.read_bus(bus, &mut into[part])
-        })
-    }
-
-    /// Writes under a key. An empty transfer needs none.
-    #[inline]
-    pub(crate) fn write(
-        &mut self,
-        access: Access,
-        address: u64,
-        from: &[u8],
-    ) -> Result<(), Denied> {
-        self.each_page(access, address, from.len(), |memory, bus, part| {
-            memory.write_bus(bus, &from[part])
+        Some(Page {
+            start,
+            bus,
+            length: end - start + 1,
+            reach: last - start + 1,
         })
     }
 }

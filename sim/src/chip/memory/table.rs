@@ -10,6 +10,7 @@ impl Memory {
     /// Starts using the table at `address`, which is aligned and in DDR.
     pub(crate) fn open(&mut self, address: u64, log_entries: u8) {
         (self.mpts, self.mpt_mask) = (address, (1 << log_entries) - 1);
+        self.ddr.version += 1;
     }
 
     pub(crate) fn close(&mut self) {

@@ -5,6 +5,7 @@ mod cq;
 mod eq;
 mod receives;
 mod ring;
+mod source;
 mod srq;
 mod wqe;
 
@@ -13,5 +14,6 @@ pub(super) use cq::Cq;
 pub(super) use eq::{Eq, Events};
 pub(super) use receives::Receives;
 pub(super) use ring::Ring;
+pub(super) use source::{Posted, WqeSource};
 pub(super) use srq::Srq;
-pub(super) use wqe::{Posted, Wqe, WqeSource};
+pub(super) use wqe::Wqe;

@@ -78,7 +78,7 @@ impl Ring {
         let mut write = || -> Result<(), Denied> {
             let (pd, right) = (self.pd, Right::LocalWrite);
             let bus = match self.key {
-                Some(key) => memory.locate(Access { key, pd, right }, address, ENTRY)?,
+                Some(key) => memory.locate(Access { key, pd, right }, address, Cqe::SIZE)?,
                 None => address,
             };
             let mut owner = [0];

@@ -1,129 +1,30 @@
-//! Fetching a WQE, and moving data through its gather or scatter list.
+//! Moving data through a WQE's gather or scatter list.
 
-use tavor_hca::hw::control::Pd;
-use tavor_hca::hw::queue::{DataSegment, InlineHeader, Link, WqeAddress, WqeHeader, WqeSize};
+use tavor_hca::hw::queue::{DataSegment, InlineHeader, WqeSize};
 use tavor_ib::verbs::Status;
 use zerocopy::FromBytes;
 
+use super::{Posted, WqeSource};
+use crate::chip::Rule;
 use crate::chip::engine::Engine;
-use crate::chip::memory::{Access, Right};
-use crate::chip::{Object, Rule};
-
-/// Where a queue's WQEs are, and whose they are.
-#[derive(Clone, Copy)]
-pub(crate) struct WqeSource {
-    pub object: Object,
-    pub pd: Pd,
-    pub key: u32,
-    /// Bits 63:32 of every address.
-    pub base: u32,
-    /// How many bytes at the start of a WQE software may change after posting it.
-    pub mutable: u8,
-}
-
-/// A WQE that the card owns.
-#[derive(Clone, Copy)]
-pub(crate) struct Posted {
-    pub address: WqeAddress,
-    pub size: WqeSize,
-    /// Of its contents when its doorbell rang.
-    digest: u32,
-}
-
-impl WqeSource {
-    /// A send's link is written when its successor is posted.
-    pub(crate) const SEND_MUTABLE: u8 = 8;
-    /// Drivers also keep free lists in the header of a receive.
-    pub(crate) const RECEIVE_MUTABLE: u8 = 16;
-
-    #[inline]
-    fn place(&self, wqe: WqeAddress) -> (Access, u64) {
-        let access = Access {
-            key: self.key,
-            pd: self.pd,
-            right: Right::LocalRead,
-        };
-        (access, u64::from(self.base) << 32 | u64::from(wqe.get()))
-    }
-
-    pub(crate) fn holds(&self, engine: &Engine, wqe: WqeAddress) -> bool {
-        let (access, address) = self.place(wqe);
-        engine.memory.allows(access, address, WqeSize::UNIT as u64)
-    }
-
-    #[inline]
-    fn read(&self, engine: &mut Engine, wqe: WqeAddress, into: &mut [u8]) -> Option<()> {
-        let (access, address) = self.place(wqe);
-        let result = engine.memory.read(access, address, into);
-        (result.map_err(|denied| engine.log.queue_denied(self.object, address, denied))).ok()
-    }
-
-    #[inline]
-    pub(crate) fn link_of(&self, engine: &mut Engine, wqe: WqeAddress) -> Option<Link> {
-        let mut bytes = [0; 8];
-        self.read(engine, wqe, &mut bytes)?;
-        Some(Link::decode(zerocopy::transmute!(bytes)))
-    }
-
-    /// Reads a WQE into `bytes` and returns its digest.
-    #[inline]
-    fn fetch(
-        &self,
-        engine: &mut Engine,
-        address: WqeAddress,
-        size: WqeSize,
-        bytes: &mut Vec<u8>,
-    ) -> Option<u32> {
-        if size == WqeSize::NONE {
-            engine
-                .log
-                .violate(self.object, Rule::BrokenChain(address.get()));
-            return None;
-        }
-        bytes.resize(size.bytes(), 0);
-        self.read(engine, address, bytes)?;
-        let words = bytes[self.mutable.into()..].as_chunks().0.iter();
-        let digest = words.fold(0u64, |digest, word| {
-            (digest.rotate_left(29) ^ u64::from_le_bytes(*word)).wrapping_mul(0x9e37_79b9_7f4a_7c15)
-        });
-        Some((digest >> 32) as u32)
-    }
-
-    /// Takes note of a WQE as its doorbell rings, and returns its link too, if it can be read.
-    #[inline]
-    pub(crate) fn record(
-        &self,
-        engine: &mut Engine,
-        address: WqeAddress,
-        size: WqeSize,
-    ) -> (Posted, Option<Link>) {
-        let mut bytes = std::mem::take(&mut engine.scratch);
-        let digest = self.fetch(engine, address, size, &mut bytes);
-        let header = digest.and_then(|_| WqeHeader::ref_from_prefix(&bytes).ok());
-        let link = header.map(|(header, _)| Link::decode(header.link));
-        engine.scratch = bytes;
-        let posted = Posted {
-            address,
-            size,
-            digest: digest.unwrap_or(0),
-        };
-        (posted, link)
-    }
-}
+use crate::chip::memory::{Access, Extent, Right};
 
 /// A run of a list.
-enum Piece {
-    Inline(usize),
-    Memory { key: u32, address: u64 },
+#[derive(Clone, Copy, Default)]
+struct Piece {
+    /// `None` if the data is inline, and `address` is its offset in the WQE.
+    key: Option<u32>,
+    address: u64,
+    length: u32,
 }
 
 /// A copy of the WQE being worked on, with a position in its list.
 #[derive(Default)]
 pub(crate) struct Wqe {
     bytes: Vec<u8>,
-    /// The offset of the current segment, and how much of its data is behind us.
-    segment: usize,
-    used: u32,
+    /// What is left of the current segment, and the offset of the next.
+    rest: Piece,
+    next: usize,
 }
 
 impl Wqe {
@@ -152,11 +53,11 @@ impl Wqe {
     /// Starts on the gather list at `offset`, and returns the length of its data.
     #[inline]
     pub(crate) fn open_gather(&mut self, mut offset: usize) -> Result<u64, Status> {
-        (self.segment, self.used) = (offset, 0);
+        (self.next, self.rest.length) = (offset, 0);
         let mut total = 0;
         while offset < self.bytes.len() {
-            let (_, length, size) = self.piece_at(offset);
-            total += u64::from(length);
+            let (piece, size) = self.piece_at(offset);
+            total += u64::from(piece.length);
             offset += size;
         }
         (offset == self.bytes.len())
@@ -167,7 +68,7 @@ impl Wqe {
     /// Starts on the scatter list at `offset`, and returns its room.
     #[inline]
     pub(crate) fn open_scatter(&mut self, offset: usize) -> Result<u64, Status> {
-        (self.segment, self.used) = (offset, 0);
+        (self.next, self.rest.length) = (offset, 0);
         let list = self.bytes.get(offset..).ok_or(Status::LocalQpOperation)?;
         let segments = <[DataSegment]>::ref_from_bytes(list).or(Err(Status::LocalQpOperation))?;
         let mut segments = segments.iter().take_while(|segment| !segment.is_end());
@@ -179,46 +80,66 @@ impl Wqe {
         })
     }
 
-    /// The segment at `offset`: where its data is, how much there is, and its own size.
+    /// The data of the segment at `offset`, and the segment's own size.
     #[inline(always)]
-    fn piece_at(&self, offset: usize) -> (Piece, u32, usize) {
+    fn piece_at(&self, offset: usize) -> (Piece, usize) {
         let segment: DataSegment = self.get(offset);
         if let Some(inline) = InlineHeader::decode(segment.length) {
-            let piece = Piece::Inline(offset + InlineHeader::SIZE);
-            return (piece, inline.length.into(), inline.segment_bytes());
+            let piece = Piece {
+                key: None,
+                address: (offset + InlineHeader::SIZE) as u64,
+                length: inline.length.into(),
+            };
+            return (piece, inline.segment_bytes());
         }
-        let (key, address) = (segment.key.get(), segment.address.get());
-        (
-            Piece::Memory { key, address },
-            segment.bytes(),
-            WqeSize::UNIT,
-        )
+        let piece = Piece {
+            key: Some(segment.key.get()),
+            address: segment.address.get(),
+            length: segment.bytes(),
+        };
+        (piece, WqeSize::UNIT)
     }
 
-    /// Moves over the next run of at most `wanted` bytes, and returns it with its length.
+    /// Moves over the next run of at most `wanted` bytes, and returns it.
     #[inline(always)]
-    fn next_piece(&mut self, wanted: usize) -> (Piece, usize) {
-        let (piece, length, size) = self.piece_at(self.segment);
-        let (used, count) = (self.used, wanted.min((length - self.used) as usize));
-        self.used += count as u32;
-        if self.used == length {
-            (self.segment, self.used) = (self.segment + size, 0);
+    fn next_piece(&mut self, wanted: usize) -> Piece {
+        if self.rest.length == 0 {
+            let (piece, size) = self.piece_at(self.next);
+            (self.rest, self.next) = (piece, self.next + size);
         }
-        let piece = match piece {
-            Piece::Inline(offset) => Piece::Inline(offset + used as usize),
-            Piece::Memory { key, address } => Piece::Memory {
-                key,
-                address: address.wrapping_add(used.into()),
-            },
+        let length = wanted.min(self.rest.length as usize) as u32;
+        let piece = Piece {
+            length,
+            ..self.rest
         };
-        (piece, count)
+        self.rest.address = piece.address.wrapping_add(length.into());
+        self.rest.length -= length;
+        piece
     }
 
     #[inline]
     pub(crate) fn skip(&mut self, mut bytes: usize) {
         while bytes > 0 {
-            bytes -= self.next_piece(bytes).1;
+            bytes -= self.next_piece(bytes).length as usize;
         }
+    }
+
+    /// Where up to `wanted` more bytes of the list are. It does not move over them.
+    #[inline]
+    pub(crate) fn ahead(
+        &mut self,
+        engine: &mut Engine,
+        source: &WqeSource,
+        right: Right,
+        wanted: usize,
+    ) -> Extent {
+        let (pd, Piece { key, address, .. }) = (source.pd, self.next_piece(0));
+        let wanted = wanted.min(self.rest.length as usize);
+        key.map_or_else(Extent::default, |key| {
+            engine
+                .memory
+                .extent(Access { key, pd, right }, address, wanted)
+        })
     }
 
     /// Fills `into` from the gather list.
@@ -230,18 +151,18 @@ impl Wqe {
         mut into: &mut [u8],
     ) -> Result<(), Status> {
         while !into.is_empty() {
-            let (piece, count) = self.next_piece(into.len());
-            let (part, rest) = into.split_at_mut(count);
-            match piece {
-                Piece::Inline(offset) => part.copy_from_slice(&self.bytes[offset..][..count]),
-                Piece::Memory { key, address } => {
-                    let (pd, right) = (source.pd, Right::LocalRead);
-                    let result = engine.memory.read(Access { key, pd, right }, address, part);
-                    engine
-                        .log
-                        .transfer(source.object, result)
-                        .ok_or(Status::LocalProtection)?;
-                }
+            let Piece {
+                key,
+                address,
+                length,
+            } = self.next_piece(into.len());
+            let (part, rest) = into.split_at_mut(length as usize);
+            if let Some(key) = key {
+                let (pd, right) = (source.pd, Right::LocalRead);
+                let result = engine.memory.read(Access { key, pd, right }, address, part);
+                (engine.log.transfer(source.object, result)).ok_or(Status::LocalProtection)?;
+            } else {
+                part.copy_from_slice(&self.bytes[address as usize..][..part.len()]);
             }
             into = rest;
         }
@@ -257,18 +178,21 @@ impl Wqe {
         mut from: &[u8],
     ) -> Result<(), Status> {
         while !from.is_empty() {
-            let (Piece::Memory { key, address }, count) = self.next_piece(from.len()) else {
-                return Err(Status::LocalQpOperation);
-            };
-            let (part, rest) = from.split_at(count);
-            let (pd, right) = (source.pd, Right::LocalWrite);
+            let Piece {
+                key,
+                address,
+                length,
+            } = self.next_piece(from.len());
+            let (part, rest) = from.split_at(length as usize);
+            let (key, pd, right) = (
+                key.ok_or(Status::LocalQpOperation)?,
+                source.pd,
+                Right::LocalWrite,
+            );
             let result = engine
                 .memory
                 .write(Access { key, pd, right }, address, part);
-            engine
-                .log
-                .transfer(source.object, result)
-                .ok_or(Status::LocalProtection)?;
+            (engine.log.transfer(source.object, result)).ok_or(Status::LocalProtection)?;
             from = rest;
         }
         Ok(())

@@ -2,7 +2,7 @@
 
 use tavor_hca::hw::control::MigrationCode;
 use tavor_hca::hw::queue::SendOpcode;
-use tavor_ib::packet::{Headers, Nak, Operation, Syndrome};
+use tavor_ib::packet::{Nak, Operation, Syndrome, View};
 use tavor_ib::verbs::Status;
 use tavor_ib::{Duration, Instant, Psn, RnrTimer};
 
@@ -20,12 +20,11 @@ impl Qp {
         engine: &mut Engine,
         now: Instant,
         operation: Operation,
-        headers: &Headers,
-        payload: &[u8],
+        packet: &View<'_>,
     ) {
         let oldest = self.sends.unacknowledged;
-        let position = oldest + u64::from((headers.bth.psn() - oldest as u32).get());
-        let syndrome = headers.aeth.map(|aeth| aeth.syndrome());
+        let position = oldest + u64::from((packet.bth.psn() - oldest as u32).get());
+        let syndrome = packet.aeth().map(|aeth| aeth.syndrome());
         if position >= self.sends.unsent || syndrome == Some(None) {
             return;
         }
@@ -36,7 +35,7 @@ impl Qp {
         let covered = position + u64::from(matches!(syndrome, Some(Syndrome::Ack(_))));
         let reached = self.acknowledge(engine, covered);
         let result = match syndrome {
-            None if reached => self.accept_data(engine, operation, headers, payload),
+            None if reached => self.accept_data(engine, operation, packet),
             _ => Ok(()),
         };
         if self.sends.unacknowledged != oldest {
@@ -92,16 +91,15 @@ impl Qp {
         &mut self,
         engine: &mut Engine,
         operation: Operation,
-        headers: &Headers,
-        payload: &[u8],
+        packet: &View<'_>,
     ) -> Result<(), Status> {
         let sends = &mut self.sends;
         let request = *sends.queue.front().ok_or(Status::BadResponse)?;
         let position = sends.unacknowledged;
         let done = (position - request.first) as usize * self.mtu.bytes();
         let word;
-        let data = match (request.opcode, headers.original) {
-            (Some(SendOpcode::Read), None) => payload,
+        let data = match (request.opcode, packet.original()) {
+            (Some(SendOpcode::Read), None) => packet.payload,
             (Some(SendOpcode::CompareSwap | SendOpcode::FetchAdd), Some(original)) => {
                 word = engine.host_order()(original).to_ne_bytes();
                 &word

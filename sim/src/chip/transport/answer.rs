@@ -2,7 +2,7 @@
 
 use tavor_hca::hw::control::EventType;
 use tavor_ib::Psn;
-use tavor_ib::packet::{Aeth, AtomicEth, Headers, Msn, Operation, Reth, Syndrome};
+use tavor_ib::packet::{Aeth, AtomicEth, Msn, Operation, Reth, Syndrome, View};
 use tavor_ib::verbs::Status;
 
 use super::responder::{ACK, Fault};
@@ -52,19 +52,19 @@ impl Qp {
     pub(super) fn accept_read_or_atomic(
         &mut self,
         engine: &mut Engine,
-        headers: &Headers,
+        packet: &View<'_>,
     ) -> Result<(), Fault> {
         let (responder, allowed) = (&mut self.responder, self.context.responder);
         while responder.answers.len() >> allowed.log_reads() != 0 {
             let oldest = responder.answers.pop_front_if(|oldest| oldest.answered);
             responder.unanswered -= usize::from(oldest.ok_or(Fault::Invalid)?.is_pending());
         }
-        let (content, packets) = match (headers.reth, headers.atomic) {
+        let (content, packets) = match (packet.reth(), packet.atomic()) {
             (Some(read), _) if allowed.read() => {
                 (Content::Read(read), self.check_read(engine, read)?)
             }
             (_, Some(atomic)) if allowed.atomic() => {
-                let swap = headers.bth.opcode().operation() == Some(Operation::CompareSwap);
+                let swap = packet.operation == Some(Operation::CompareSwap);
                 (Content::Atomic(self.run_atomic(engine, atomic, swap)?), 1)
             }
             _ => return Err(Fault::Invalid),
@@ -124,22 +124,20 @@ impl Qp {
 
     /// Answers a request again, without disturbing the message in progress.
     #[cold]
-    pub(super) fn accept_duplicate(
-        &mut self,
-        engine: &mut Engine,
-        operation: Option<Operation>,
-        headers: &Headers,
-    ) {
-        if operation.is_some_and(|operation| operation.is_send() || operation.is_write()) {
-            if headers.bth.ack_request() && self.responder.owed.is_none() {
+    pub(super) fn accept_duplicate(&mut self, engine: &mut Engine, packet: &View<'_>) {
+        if packet
+            .operation
+            .is_some_and(|operation| operation.is_send() || operation.is_write())
+        {
+            if packet.bth.ack_request() && self.responder.owed.is_none() {
                 self.owe(engine, ACK);
             }
             return;
         }
-        let tail = headers
-            .reth
+        let tail = packet
+            .reth()
             .map(|read| (read, self.check_read(engine, read)));
-        let offset_in = |answer: &Answer| (headers.bth.psn() - answer.first.get()).get();
+        let offset_in = |answer: &Answer| (packet.bth.psn() - answer.first.get()).get();
         let mut answers = self.responder.answers.iter_mut().rev();
         let Some(answer) = answers.find(|answer| offset_in(answer) < answer.packets) else {
             return;
@@ -149,7 +147,7 @@ impl Qp {
             (Content::Read(_), Some((read, Ok(packets)))) if packets == answer.packets - offset => {
                 answer.content = Content::Read(read);
             }
-            (Content::Atomic(_), _) if headers.atomic.is_some() => {}
+            (Content::Atomic(_), _) if packet.atomic().is_some() => {}
             _ => return,
         }
         self.responder.unanswered += usize::from(!answer.is_pending());

@@ -3,7 +3,7 @@
 use tavor_hca::hw::queue::{
     AddressVectorEntry, CqeSuccess, DatagramSegment, MlxControl, SendOpcode, WqeFlags, WqeHeader,
 };
-use tavor_ib::packet::{Deth, Grh, Headers, MAX_PACKET_LEN, Opcode, Operation};
+use tavor_ib::packet::{Deth, Grh, MAX_PACKET_LEN, Opcode, Operation, View};
 use tavor_ib::verbs::{AddressVector, Service, Source, Status};
 use tavor_ib::{PortNumber, Psn, QKey, Qpn, VirtualLane, mad};
 use zerocopy::IntoBytes;
@@ -22,13 +22,14 @@ const VCRC_LEN: usize = 2;
 
 /// What a completion says of a packet's sender.
 #[inline]
-pub(super) fn source_of(port: &Port, headers: &Headers) -> Source {
+pub(super) fn source_of(port: &Port, packet: &View<'_>) -> Source {
+    let deth = packet.deth();
     Source {
-        qpn: headers.deth.map(|deth| deth.source()).unwrap_or_default(),
-        lid: headers.lrh.source(),
-        service_level: headers.lrh.service_level(),
-        path_bits: (headers.lrh.destination().0 & path_mask(port)) as u8,
-        global: headers.deth.is_some() && headers.grh.is_some(),
+        qpn: deth.map(|deth| deth.source()).unwrap_or_default(),
+        lid: packet.lrh.source(),
+        service_level: packet.lrh.service_level(),
+        path_bits: (packet.lrh.destination().0 & path_mask(port)) as u8,
+        global: deth.is_some() && packet.grh.is_some(),
     }
 }
 
@@ -133,8 +134,8 @@ impl Qp {
 
     /// Checks a datagram's keys, and returns the opcode and immediate word of its completion.
     #[inline]
-    fn admit(&self, port: &mut Port, headers: &Headers, deth: Deth) -> Option<(Opcode, u32)> {
-        let (opcode, pkey) = (headers.bth.opcode(), headers.bth.pkey());
+    fn admit(&self, port: &mut Port, packet: &View<'_>, deth: Deth) -> Option<(Opcode, u32)> {
+        let (opcode, pkey) = (packet.bth.opcode(), packet.bth.pkey());
         let (qkey, admitted) = match self.kind {
             Kind::Subnet => (deth.qkey(), Some((opcode, 0))),
             Kind::General => {
@@ -146,7 +147,7 @@ impl Qp {
                 )
             }
             _ => {
-                let report = (opcode, headers.immediate.unwrap_or(0));
+                let report = (opcode, packet.immediate().unwrap_or(0));
                 (
                     QKey(self.context.qkey.get()),
                     self.pkey(port).admits(pkey).then_some(report),
@@ -167,25 +168,23 @@ impl Qp {
         &mut self,
         engine: &mut Engine,
         number: PortNumber,
-        headers: &Headers,
-        payload: &[u8],
+        packet: &View<'_>,
     ) {
-        let addressed = headers.bth.destination();
+        let addressed = packet.bth.destination();
         let well_formed = match self.kind {
-            Kind::Subnet => addressed == Qpn::SUBNET && payload.len() == mad::SIZE,
-            Kind::General => addressed == Qpn::GENERAL && payload.len() == mad::SIZE,
-            _ => addressed > Qpn::GENERAL && payload.len() <= self.mtu.bytes(),
+            Kind::Subnet => addressed == Qpn::SUBNET && packet.payload.len() == mad::SIZE,
+            Kind::General => addressed == Qpn::GENERAL && packet.payload.len() == mad::SIZE,
+            _ => addressed > Qpn::GENERAL && packet.payload.len() <= self.mtu.bytes(),
         };
         let port = engine.port(number);
-        let deth = headers
-            .deth
+        let deth = packet
+            .deth()
             .filter(|_| well_formed && number == self.port());
-        let Some((opcode, immediate)) = deth.and_then(|deth| self.admit(port, headers, deth))
-        else {
+        let Some((opcode, immediate)) = deth.and_then(|deth| self.admit(port, packet, deth)) else {
             return;
         };
-        let source = source_of(port, headers);
-        match self.store_datagram(engine, headers.grh, payload) {
+        let source = source_of(port, packet);
+        match self.store_datagram(engine, packet.grh, packet.payload) {
             Ok(true) => {
                 let done = CqeSuccess {
                     opcode: opcode.0,
@@ -193,7 +192,7 @@ impl Qp {
                     immediate,
                     length: self.receiver.length,
                 };
-                self.finish_receive(engine, done, headers.bth.solicited());
+                self.finish_receive(engine, done, packet.bth.solicited());
             }
             Ok(false) if self.kind == Kind::Subnet => {
                 engine.port(number).counters.management_dropped += 1;
@@ -208,7 +207,7 @@ impl Qp {
     fn store_datagram(
         &mut self,
         engine: &mut Engine,
-        grh: Option<Grh>,
+        grh: Option<&Grh>,
         payload: &[u8],
     ) -> Result<bool, Status> {
         if !self.begin_receive(engine)? {

@@ -1,14 +1,14 @@
 //! The checks that a packet meets before it reaches a queue pair.
 
 use tavor_hca::hw::control::QpStateCode as State;
-use tavor_ib::packet::Headers;
+use tavor_ib::packet::View;
 use tavor_ib::verbs::Service;
 use tavor_ib::{Instant, Lid, PortNumber, PortState, Qpn, VirtualLane};
 
 use super::Qp;
 use crate::chip::Chip;
 use crate::chip::engine::Engine;
-use crate::fabric::{Context, Packet};
+use crate::fabric::{Burst, Context, Packet, Packets, Passage};
 
 impl Chip {
     #[inline]
@@ -21,46 +21,75 @@ impl Chip {
         let Some(port) = self.engine.agent.port_mut(number) else {
             return;
         };
-        let Ok((ref headers, payload)) = packet.parse() else {
+        let Ok(view) = packet.view() else {
             port.counters.receive_errors += 1;
             return;
         };
-        (port.counters).received(packet.wire_len(), headers.lrh.destination().is_multicast());
-        if port.state() != PortState::Active && headers.lrh.lane() != VirtualLane::MANAGEMENT {
+        (port.counters).received(packet.wire_len(), view.lrh.destination().is_multicast());
+        if port.state() != PortState::Active && view.lrh.lane() != VirtualLane::MANAGEMENT {
             if !self.engine.agent.admit_data(number) {
                 return;
             }
             self.update_links(cx);
         }
-        self.accept(cx.now(), number, headers, payload);
+        self.accept(cx.now(), number, &view, &mut Packets::default());
     }
 
-    /// Takes a packet that a port sent to itself.
-    pub(crate) fn accept_own(&mut self, now: Instant, port: PortNumber, packet: &Packet) {
-        if let Ok((headers, payload)) = packet.parse() {
-            self.accept(now, port, &headers, payload);
-        }
-    }
-
+    /// Takes a burst if its port is Active, so that no packet can change the link.
     #[inline]
-    pub(crate) fn accept(
+    pub(crate) fn accept_burst(
         &mut self,
         now: Instant,
         number: PortNumber,
-        headers: &Headers,
-        payload: &[u8],
+        burst: &Burst<'_>,
+    ) -> Passage {
+        let port = self.engine.agent.port_mut(number);
+        let Some(port) = port.filter(|port| port.state() == PortState::Active) else {
+            return Passage::Declined;
+        };
+        port.counters.receive += burst.traffic();
+        let mut packets = burst.packets();
+        while let Some(packet) = packets.next() {
+            match packet.view() {
+                Ok(view) => self.accept(now, number, &view, &mut packets),
+                Err(_) => {
+                    let multicast = packet.lrh().destination().is_multicast();
+                    let counters = &mut self.engine.port(number).counters;
+                    counters.received_malformed(packet.wire_len(), multicast);
+                }
+            }
+        }
+        Passage::Taken
+    }
+
+    /// Takes a packet that a port sent to itself.
+    #[inline(never)]
+    pub(crate) fn accept_own(&mut self, now: Instant, port: PortNumber, packet: &Packet) {
+        if let Ok(view) = packet.view() {
+            self.accept(now, port, &view, &mut Packets::default());
+        }
+    }
+
+    /// Takes a packet, and as many of those `behind` it as only continue its message.
+    #[inline]
+    fn accept(
+        &mut self,
+        now: Instant,
+        number: PortNumber,
+        packet: &View<'_>,
+        behind: &mut Packets<'_>,
     ) {
-        let (lid, qpn) = (headers.lrh.destination(), headers.bth.destination());
-        if (headers.lrh.lane() == VirtualLane::MANAGEMENT) != (qpn == Qpn::SUBNET) {
+        let (lid, qpn) = (packet.lrh.destination(), packet.bth.destination());
+        if (packet.lrh.lane() == VirtualLane::MANAGEMENT) != (qpn == Qpn::SUBNET) {
             return;
         }
         if lid.is_multicast() {
-            return self.accept_multicast(number, headers, payload);
+            return self.accept_multicast(number, packet);
         }
         let port = self.engine.port(number);
         let ours = port.owns(lid) || lid == Lid::PERMISSIVE && qpn == Qpn::SUBNET;
         if !ours
-            || headers
+            || packet
                 .grh
                 .is_some_and(|grh| !port.has_gid(grh.destination()))
         {
@@ -71,7 +100,7 @@ impl Chip {
             None => Some(qpn.get()),
         };
         match local.and_then(|local| self.qps.get(local)) {
-            Some(qp) => qp.accept(&mut self.engine, now, number, headers, payload),
+            Some(qp) => qp.accept(&mut self.engine, now, number, packet, behind),
             None if qpn == Qpn::SUBNET => self.engine.port(number).counters.management_dropped += 1,
             None => {}
         }
@@ -80,9 +109,9 @@ impl Chip {
 
 impl Qp {
     #[inline]
-    pub(super) fn listens_to(&self, headers: &Headers) -> bool {
+    pub(super) fn listens_to(&self, packet: &View<'_>) -> bool {
         !matches!(self.state, State::INIT | State::ERROR)
-            && headers.bth.opcode().service() == Some(self.kind.service())
+            && packet.bth.opcode().service() == Some(self.kind.service())
     }
 
     #[inline]
@@ -91,20 +120,20 @@ impl Qp {
         engine: &mut Engine,
         now: Instant,
         port: PortNumber,
-        headers: &Headers,
-        payload: &[u8],
+        packet: &View<'_>,
+        behind: &mut Packets<'_>,
     ) {
-        if !self.listens_to(headers) {
+        if !self.listens_to(packet) {
             return;
         }
         if self.kind.service() == Service::Ud {
-            self.accept_datagram(engine, port, headers, payload);
-        } else if self.is_from_peer(engine, port, headers) {
-            match headers.bth.opcode().operation() {
+            self.accept_datagram(engine, port, packet);
+        } else if self.is_from_peer(engine, port, packet) {
+            match packet.operation {
                 Some(operation) if operation.is_response() => {
-                    self.accept_response(engine, now, operation, headers, payload);
+                    self.accept_response(engine, now, operation, packet);
                 }
-                operation => self.accept_request(engine, operation, headers, payload),
+                _ => self.accept_request(engine, packet, behind),
             }
         }
         self.settle(engine);

@@ -7,6 +7,7 @@ mod acknowledge;
 mod answer;
 mod datagram;
 mod ingress;
+mod middle;
 mod multicast;
 mod path;
 mod receive;
@@ -25,7 +26,7 @@ use super::queue::WqeSource;
 use crate::fabric::Context;
 
 /// How many requests, and how many responses, a queue pair sends before the next has a turn.
-const PACKETS_PER_TURN: u32 = 16;
+const PACKETS_PER_TURN: u32 = 32;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Kind {

@@ -1,7 +1,7 @@
 //! Finding a group in the multicast table, and copying a datagram to its members.
 
 use tavor_hca::hw::control::{MulticastHeader, MulticastMember};
-use tavor_ib::packet::Headers;
+use tavor_ib::packet::View;
 use tavor_ib::{Gid, PortNumber, Qpn};
 
 use super::Kind;
@@ -49,10 +49,10 @@ impl Engine {
 }
 
 impl Chip {
-    pub(super) fn accept_multicast(&mut self, port: PortNumber, headers: &Headers, payload: &[u8]) {
-        let gid = headers.grh.map(|grh| grh.destination());
+    pub(super) fn accept_multicast(&mut self, port: PortNumber, packet: &View<'_>) {
+        let gid = packet.grh.map(|grh| grh.destination());
         let gid =
-            gid.filter(|gid| gid.is_multicast() && headers.bth.destination() == Qpn::MULTICAST);
+            gid.filter(|gid| gid.is_multicast() && packet.bth.destination() == Qpn::MULTICAST);
         let engine = &mut self.engine;
         for address in gid
             .and_then(|gid| engine.find_group(gid))
@@ -65,9 +65,9 @@ impl Chip {
             };
             if let Some(qp) = self.qps.get(member.qpn().get())
                 && qp.kind == Kind::Ud
-                && qp.listens_to(headers)
+                && qp.listens_to(packet)
             {
-                qp.accept_datagram(engine, port, headers, payload);
+                qp.accept_datagram(engine, port, packet);
                 qp.settle(engine);
             }
         }

@@ -1,12 +1,12 @@
 //! Addressing packets, putting them on a port, and moving to the alternate path.
 
 use tavor_hca::hw::control::{EventType, MigrationCode, QpPath};
-use tavor_ib::packet::{Bth, Grh, Headers, Lrh, Opcode, Operation};
+use tavor_ib::packet::{Bth, Grh, Headers, Lrh, Opcode, Operation, View};
 use tavor_ib::verbs::{AddressVector, GlobalRoute};
 use tavor_ib::{Lid, PKey, PortNumber, PortState, Psn, Qpn, VirtualLane};
 
 use super::Qp;
-use crate::agent::Port;
+use crate::agent::{Port, Traffic};
 use crate::chip::engine::Engine;
 use crate::fabric::{Context, Packet};
 
@@ -39,10 +39,10 @@ fn route_of(path: &QpPath) -> AddressVector {
 
 /// Whether a packet came the way that `path` leads.
 #[inline]
-fn came_by(path: &QpPath, port: PortNumber, headers: &Headers) -> bool {
-    let source = headers.grh.map(|grh| grh.source());
+fn came_by(path: &QpPath, port: PortNumber, packet: &View<'_>) -> bool {
+    let source = packet.grh.map(|grh| grh.source());
     port == path.local.port()
-        && headers.lrh.source() == path.link.lid()
+        && packet.lrh.source() == path.link.lid()
         && source == path.link.global().then_some(path.gid)
 }
 
@@ -57,6 +57,31 @@ impl Engine {
     #[inline]
     pub(super) fn transmit(&mut self, cx: &mut Context<'_>, number: PortNumber, packet: Packet) {
         let (lrh, length) = (packet.lrh(), packet.wire_len());
+        self.transmit_all(cx, number, (lrh, length), std::iter::once(packet));
+    }
+
+    /// [`Self::transmit`] for packets that all have this LRH and length.
+    #[inline(always)]
+    pub(super) fn transmit_all(
+        &mut self,
+        cx: &mut Context<'_>,
+        number: PortNumber,
+        (lrh, length): (Lrh, usize),
+        packets: impl ExactSizeIterator<Item = Packet>,
+    ) {
+        let (port, lid) = (self.port(number), lrh.destination());
+        if port.owns(lid) || lid.is_multicast() || lrh.lane() == VirtualLane::MANAGEMENT {
+            return packets.for_each(|packet| self.transmit_special(cx, number, packet));
+        }
+        let count = packets.len();
+        let sent = port.state() == PortState::Active && cx.send_all(number, packets);
+        count_sent(port, Traffic::of(count, count * length, false), sent);
+    }
+
+    /// Sends what is not just data for one other port.
+    #[inline(never)]
+    fn transmit_special(&mut self, cx: &mut Context<'_>, number: PortNumber, packet: Packet) {
+        let (lrh, length) = (packet.lrh(), packet.wire_len());
         let multicast = lrh.destination().is_multicast();
         if self.port(number).owns(lrh.destination()) {
             return self.schedule.looped.push_back((number, packet));
@@ -70,17 +95,23 @@ impl Engine {
             VirtualLane::MANAGEMENT => is_for_qp0(&packet),
             _ => port.state() == PortState::Active,
         };
-        if allowed && cx.send(number, packet) {
-            port.counters.sent(length, multicast);
-        } else {
-            port.counters.transmit_discards += 1;
-        }
+        let sent = allowed && cx.send(number, packet);
+        count_sent(port, Traffic::of(1, length, multicast), sent);
     }
 }
 
-#[cold]
+#[inline(always)]
+fn count_sent(port: &mut Port, traffic: Traffic, sent: bool) {
+    match sent {
+        true => port.counters.transmit += traffic,
+        false => port.counters.transmit_discards += traffic.packets,
+    }
+}
+
 fn is_for_qp0(packet: &Packet) -> bool {
-    (packet.parse()).is_ok_and(|(headers, _)| headers.bth.destination() == Qpn::SUBNET)
+    packet
+        .view()
+        .is_ok_and(|view| view.bth.destination() == Qpn::SUBNET)
 }
 
 impl Qp {
@@ -136,10 +167,10 @@ impl Qp {
         &mut self,
         engine: &mut Engine,
         port: PortNumber,
-        headers: &Headers,
+        packet: &View<'_>,
     ) -> bool {
         let migration = self.context.flags.migration();
-        let moving = migration == MigrationCode::ARMED && headers.bth.migrated();
+        let moving = migration == MigrationCode::ARMED && packet.bth.migrated();
         let context = &self.context;
         let path = if moving {
             &context.alternate
@@ -149,8 +180,8 @@ impl Qp {
         let arrival = engine.port(port);
         let in_partition = arrival
             .pkey(path.local.pkey_index())
-            .admits(headers.bth.pkey());
-        if !(came_by(path, port, headers) && in_partition) {
+            .admits(packet.bth.pkey());
+        if !(came_by(path, port, packet) && in_partition) {
             if moving {
                 self.raise(engine, EventType::MIGRATION_FAILED);
             } else if !in_partition {
@@ -160,7 +191,7 @@ impl Qp {
         }
         if moving {
             self.migrate(engine);
-        } else if migration == MigrationCode::REARM && !headers.bth.migrated() {
+        } else if migration == MigrationCode::REARM && !packet.bth.migrated() {
             self.context.flags.set_migration(MigrationCode::ARMED);
         }
         true

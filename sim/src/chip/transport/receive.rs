@@ -10,6 +10,7 @@ use super::Qp;
 use super::request::HEADER;
 use crate::chip::Rule;
 use crate::chip::engine::Engine;
+use crate::chip::memory::{Extent, Right};
 use crate::chip::queue::{Posted, Receives, Wqe, WqeSource};
 
 pub(super) struct Receiver {
@@ -43,6 +44,16 @@ impl Receiver {
         }
         self.length = length as u32;
         Ok(())
+    }
+
+    /// Where up to `wanted` more bytes of the message would go.
+    #[inline]
+    pub(super) fn ahead(&mut self, engine: &mut Engine, wanted: usize) -> Extent {
+        let wanted = wanted.min((self.room - u64::from(self.length)) as usize);
+        match &self.held {
+            Some((source, _)) => self.wqe.ahead(engine, source, Right::LocalWrite, wanted),
+            None => Extent::default(),
+        }
     }
 
     #[inline]

@@ -14,7 +14,7 @@ use crate::chip::engine::Engine;
 use crate::fabric::{Context, Packet};
 
 /// How many packets may await acknowledgement.
-const WINDOW: u64 = 256;
+pub(super) const WINDOW: u64 = 256;
 /// Half the space of PSNs: any more outstanding could not be told from duplicates.
 const MAX_SPAN: u64 = 1 << 23;
 
@@ -34,11 +34,9 @@ impl Qp {
     #[inline]
     pub(super) fn send_requests(&mut self, engine: &mut Engine, cx: &mut Context<'_>) -> u32 {
         let mut sent = 0;
-        while sent < PACKETS_PER_TURN
-            && let Some(request) = self.sendable()
-        {
-            match self.send_request(engine, cx, request, sent + 1 == PACKETS_PER_TURN) {
-                Ok(()) => sent += 1,
+        while sent < PACKETS_PER_TURN && self.may_send() {
+            match self.send_request(engine, cx, PACKETS_PER_TURN - sent) {
+                Ok(count) => sent += count,
                 Err(status) => {
                     // Completions keep their order, so a later request fails when it is the oldest.
                     self.sends.loaded = false;
@@ -55,11 +53,13 @@ impl Qp {
         sent
     }
 
-    /// The current request, unless something holds it back.
+    /// Whether there is a current request, and nothing holds it back.
     #[inline]
-    fn sendable(&self) -> Option<Request> {
+    fn may_send(&self) -> bool {
         let sends = &self.sends;
-        let request = sends.queue.get(sends.current)?;
+        let Some(request) = sends.queue.get(sends.current) else {
+            return false;
+        };
         let running = match self.state {
             State::RTS => true,
             State::DRAINING => sends.current < sends.begun,
@@ -72,15 +72,16 @@ impl Qp {
             || request.awaits_data() && sends.open_reads >= depth
             || matches!(request.opcode, Some(SendOpcode::Nop | SendOpcode::Bind))
                 && sends.current > 0;
-        (running && !held && !self.doomed).then_some(*request)
+        running && !held && !self.doomed
     }
 
     /// Fetches and checks the current request, gives it its positions if it has none, and moves its
     /// list to the next packet.
     #[inline]
-    fn load(&mut self, engine: &mut Engine, mut request: Request) -> Result<Request, Status> {
+    fn load(&mut self, engine: &mut Engine) -> Result<(), Status> {
         use SendOpcode::*;
         let (sends, allowed) = (&mut self.sends, self.context.requester);
+        let request = &mut sends.queue[sends.current];
         sends.wqe.load(engine, &sends.source, request.posted)?;
         let wqe = &mut sends.wqe;
         let length = match (request.opcode.ok_or(Status::LocalQpOperation)?, self.kind) {
@@ -92,9 +93,9 @@ impl Qp {
             (Write | WriteImmediate, Kind::Rc | Kind::Uc) if allowed.write() => {
                 wqe.open_gather(AFTER_REMOTE)?
             }
-            (Read, Kind::Rc) if allowed.read() => wqe.open_scatter(sink_offset(&request))?,
+            (Read, Kind::Rc) if allowed.read() => wqe.open_scatter(sink_offset(request))?,
             (CompareSwap | FetchAdd, Kind::Rc) if allowed.atomic() => {
-                let length = wqe.open_scatter(sink_offset(&request))?;
+                let length = wqe.open_scatter(sink_offset(request))?;
                 (length == 8).then_some(length).ok_or(Status::LocalLength)?
             }
             (Bind, Kind::Rc | Kind::Uc) => wqe.open_gather(HEADER + size_of::<BindSegment>())?,
@@ -121,30 +122,34 @@ impl Qp {
                 _ => 1,
             };
             let flags = WqeFlags::decode(wqe.get::<WqeHeader>(0).flags);
-            request.signal = flags.signal || allowed.signal_all();
-            request.length = length as u32;
-            (request.first, request.end) = (sends.next, sends.next + u64::from(packets));
-            if request.end - sends.unacknowledged > MAX_SPAN {
+            let end = sends.next + u64::from(packets);
+            if end - sends.unacknowledged > MAX_SPAN {
                 // This only holds it back: it fits once it is the oldest.
                 return Err(Status::LocalLength);
             }
-            sends.queue[sends.current] = request;
+            request.signal = flags.signal || allowed.signal_all();
+            request.length = length as u32;
+            (request.first, request.end) = (sends.next, end);
             sends.begun += 1;
         }
         sends.loaded = true;
-        Ok(request)
+        Ok(())
     }
 
+    /// Sends at least one packet of the current request and at most `most`, and returns how many.
     #[inline]
     fn send_request(
         &mut self,
         engine: &mut Engine,
         cx: &mut Context<'_>,
-        mut request: Request,
-        ends_turn: bool,
-    ) -> Result<(), Status> {
+        most: u32,
+    ) -> Result<u32, Status> {
         if !self.sends.loaded {
-            request = self.load(engine, request)?;
+            self.load(engine)?;
+        }
+        let request = self.sends.queue[self.sends.current];
+        if let count @ 1.. = self.send_middles(engine, cx, &request, most) {
+            return Ok(count);
         }
         match (request.opcode, self.kind) {
             (Some(SendOpcode::Nop), _) => {}
@@ -155,7 +160,7 @@ impl Qp {
                     .bind(self.sends.source.pd, &bind)
                     .ok_or(Status::Bind)?;
             }
-            (_, Kind::Rc | Kind::Uc) => self.send_packet(engine, cx, &request, ends_turn)?,
+            (_, Kind::Rc | Kind::Uc) => self.send_packet(engine, cx, &request, most == 1)?,
             (_, Kind::Ud) => self.send_datagram(engine, cx, &request)?,
             (_, Kind::Subnet | Kind::General) => self.send_raw(engine, cx, &request)?,
         }
@@ -177,7 +182,7 @@ impl Qp {
                 self.finish_send(engine);
             }
         }
-        Ok(())
+        Ok(1)
     }
 
     /// Sends the next packet of a request on a connection.

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 use tavor_hca::hw::control::{EventType, QpStateCode as State};
 use tavor_hca::hw::queue::CqeSuccess;
-use tavor_ib::packet::{Credits, Headers, Msn, Nak, Operation, Reth, Syndrome};
+use tavor_ib::packet::{Credits, Msn, Nak, Operation, Reth, Syndrome, View};
 use tavor_ib::verbs::Status;
 use tavor_ib::{Psn, RemoteKey};
 
@@ -13,13 +13,14 @@ use super::datagram::source_of;
 use super::{Kind, Qp};
 use crate::chip::engine::Engine;
 use crate::chip::memory::{Access, Right};
+use crate::fabric::Packets;
 
 /// The chip may promise receives, but need not: without a promise the peer relies on RNR NAKs.
 pub(super) const ACK: Syndrome = Syndrome::Ack(Credits::UNLIMITED);
 
 /// The message whose last packet has yet to come.
 #[derive(Clone, Copy, Default)]
-enum Message {
+pub(super) enum Message {
     #[default]
     None,
     Send,
@@ -49,7 +50,7 @@ impl From<Status> for Fault {
 pub(super) struct Responder {
     pub expected: Psn,
     pub messages: Msn,
-    message: Message,
+    pub message: Message,
     /// The reads and atomics on record, oldest first.
     pub answers: VecDeque<Answer>,
     /// How many of `answers` have packets to send.
@@ -71,25 +72,23 @@ impl Responder {
 }
 
 impl Qp {
-    /// `operation` is `None` if the opcode is unknown.
     #[inline]
     pub(super) fn accept_request(
         &mut self,
         engine: &mut Engine,
-        operation: Option<Operation>,
-        headers: &Headers,
-        payload: &[u8],
+        packet: &View<'_>,
+        behind: &mut Packets<'_>,
     ) {
         if self.kind == Kind::Uc {
-            return self.accept_unreliable(engine, operation, headers, payload);
+            return self.accept_unreliable(engine, packet);
         }
         let responder = &mut self.responder;
-        let distance = headers.bth.psn().since(responder.expected);
+        let distance = packet.bth.psn().since(responder.expected);
         if responder.fatal.is_some() {
             return;
         }
         if distance < 0 {
-            return self.accept_duplicate(engine, operation, headers);
+            return self.accept_duplicate(engine, packet);
         }
         if distance > 0 {
             if !std::mem::replace(&mut responder.silent, true) {
@@ -101,31 +100,28 @@ impl Qp {
         responder.owed = responder.owed.and(Some(ACK));
         responder.silent = false;
         self.establish(engine);
-        let result = match operation {
-            Some(operation) => self.execute(engine, operation, headers, payload),
+        let result = match packet.operation {
+            Some(operation) => self.execute(engine, operation, packet),
             None => Err(Fault::Invalid),
         };
-        if let Err(fault) = result {
-            self.refuse(engine, fault);
+        match (result, self.responder.message) {
+            (Err(fault), _) => self.refuse(engine, fault),
+            (Ok(()), Message::None) => {}
+            (Ok(()), _) if behind.len() == 0 || packet.grh.is_some() => {}
+            (Ok(()), _) => self.accept_middles(engine, packet, behind),
         }
     }
 
-    fn accept_unreliable(
-        &mut self,
-        engine: &mut Engine,
-        operation: Option<Operation>,
-        headers: &Headers,
-        payload: &[u8],
-    ) {
-        let Some(operation) = operation else {
+    fn accept_unreliable(&mut self, engine: &mut Engine, packet: &View<'_>) {
+        let Some(operation) = packet.operation else {
             return;
         };
-        if operation.is_first() || headers.bth.psn() != self.responder.expected {
+        if operation.is_first() || packet.bth.psn() != self.responder.expected {
             self.responder.message = Message::None;
         }
-        self.responder.expected = headers.bth.psn();
+        self.responder.expected = packet.bth.psn();
         self.establish(engine);
-        if let Err(fault) = self.execute(engine, operation, headers, payload) {
+        if let Err(fault) = self.execute(engine, operation, packet) {
             self.responder.message = Message::None;
             if let Fault::Receive(status) = fault {
                 self.fail_receive(engine, status);
@@ -175,14 +171,13 @@ impl Qp {
         &mut self,
         engine: &mut Engine,
         operation: Operation,
-        headers: &Headers,
-        payload: &[u8],
+        packet: &View<'_>,
     ) -> Result<(), Fault> {
         let (first, last, mtu) = (operation.is_first(), operation.is_last(), self.mtu.bytes());
         let in_order = match self.responder.message {
             Message::None if !(operation.is_send() || operation.is_write()) => {
-                return match payload {
-                    [] => self.accept_read_or_atomic(engine, headers),
+                return match packet.payload {
+                    [] => self.accept_read_or_atomic(engine, packet),
                     _ => Err(Fault::Invalid),
                 };
             }
@@ -191,7 +186,7 @@ impl Qp {
             Message::Write { .. } => operation.is_write() && !first,
         };
         let shortest = if last { usize::from(!first) } else { mtu };
-        if !in_order || !(shortest..=mtu).contains(&payload.len()) {
+        if !in_order || !(shortest..=mtu).contains(&packet.payload.len()) {
             return Err(Fault::Invalid);
         }
 
@@ -199,10 +194,10 @@ impl Qp {
             if first && !self.begin_receive(engine)? {
                 return Err(Fault::NotReady);
             }
-            self.receiver.store(engine, payload)?;
+            self.receiver.store(engine, packet.payload)?;
             (Message::Send, self.receiver.length)
         } else {
-            self.write(engine, operation, headers, payload)?
+            self.write(engine, operation, packet.reth(), packet.payload)?
         };
 
         let responder = &mut self.responder;
@@ -213,14 +208,14 @@ impl Qp {
         }
         if last && (operation.is_send() || operation.has_immediate()) {
             let done = CqeSuccess {
-                opcode: headers.bth.opcode().0,
-                immediate: headers.immediate.unwrap_or(0),
+                opcode: packet.bth.opcode().0,
+                immediate: packet.immediate().unwrap_or(0),
                 length,
-                source: source_of(engine.port(self.port()), headers),
+                source: source_of(engine.port(self.port()), packet),
             };
-            self.finish_receive(engine, done, headers.bth.solicited());
+            self.finish_receive(engine, done, packet.bth.solicited());
         }
-        if headers.bth.ack_request() && self.kind == Kind::Rc {
+        if packet.bth.ack_request() && self.kind == Kind::Rc {
             self.owe(engine, ACK);
         }
         Ok(())
@@ -232,10 +227,10 @@ impl Qp {
         &mut self,
         engine: &mut Engine,
         operation: Operation,
-        headers: &Headers,
+        reth: Option<Reth>,
         payload: &[u8],
     ) -> Result<(Message, u32), Fault> {
-        let (target, before) = match (self.responder.message, headers.reth) {
+        let (target, before) = match (self.responder.message, reth) {
             (Message::Write { target, done }, _) => (target, done),
             (_, Some(target)) if self.context.responder.write() => (target, 0),
             _ => return Err(Fault::Invalid),
