@@ -6,6 +6,7 @@ use tavor_ib::mad::TransactionId;
 use tavor_ib::verbs::{Control, PortAttributes};
 use tavor_ib::{Instant, PKey, PKeyIndex, PortNumber};
 
+use crate::management::VERBS_PER_POLL;
 use crate::{Error, Management};
 
 /// The caller's own name for a lookup, membership, listener or connection, returned with its news.
@@ -61,6 +62,13 @@ impl<'s, D: Control> Context<'_, 's, D> {
             management: self.management,
             client,
         }
+    }
+
+    /// Passes to another client's turn, with a new budget.
+    #[inline]
+    pub(crate) fn turn_to(&mut self, client: Client) -> &mut Self {
+        (self.client, self.management.budget) = (client, VERBS_PER_POLL);
+        self
     }
 
     /// Asks for this poll's leave to issue that many control verbs, each of which may block.

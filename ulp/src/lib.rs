@@ -58,6 +58,8 @@ pub mod cm;
 mod context;
 mod error;
 #[cfg(feature = "ipoib")]
+mod ip;
+#[cfg(feature = "ipoib")]
 pub mod ipoib;
 #[cfg(feature = "mad")]
 pub mod mad;
@@ -77,6 +79,8 @@ mod stack;
 #[cfg(feature = "mad")]
 mod storage;
 pub mod subcontext;
+#[cfg(feature = "ipoib")]
+mod teardown;
 pub mod tools;
 
 #[cfg(feature = "mad")]

@@ -10,13 +10,13 @@ use tavor_ib::mad::Mad;
 use tavor_ib::verbs::{Control, Event, MadAddress};
 
 use crate::context::Client;
-use crate::mad::{Exchanges, NEVER};
+use crate::mad::Exchanges;
 use crate::ports::Ports;
-use crate::tools::WakerSlot;
+use crate::tools::{NEVER, WakerSlot};
 use crate::{Context, Storage, mad};
 
 /// The control verbs that one client may issue in one poll, give or take its last step.
-const VERBS_PER_POLL: u32 = 16;
+pub(crate) const VERBS_PER_POLL: u32 = 16;
 /// The most datagrams, and the most events, that one poll takes.
 const INPUTS_PER_POLL: usize = 32;
 /// How many device events are kept for the user.
@@ -80,7 +80,8 @@ impl<'s, D: Control> Management<'s, D> {
         self.context_of(Client::USER, device)
     }
 
-    #[inline]
+    #[cfg_attr(small, inline(never))]
+    #[cfg_attr(not(small), inline)]
     pub(crate) fn context_of<'a>(
         &'a mut self,
         client: Client,
@@ -97,16 +98,22 @@ impl<'s, D: Control> Management<'s, D> {
 
     /// Does a bounded amount of whatever is to be done, and says whether there may be news.
     pub fn poll(&mut self, device: &mut D, now: Instant) -> bool {
-        let progress = self.take_input(device, now, |_, _, _| false);
-        self.transmit(device);
+        let cx = &mut self.begin_poll(device, now);
+        let progress = cx.take_input(|_, _| false);
+        cx.transmit();
         progress
     }
 
     /// When the next poll is due, unless an interrupt comes first. It may be in the past.
     #[inline]
     pub fn poll_at(&self, device: &D) -> Option<Instant> {
+        Some(self.due_at(device)).filter(|&at| at != NEVER)
+    }
+
+    #[inline]
+    pub(crate) fn due_at(&self, device: &D) -> Instant {
         if self.poll_requested {
-            return Some(Instant::ZERO);
+            return Instant::ZERO;
         }
         let at = device
             .poll_at()
@@ -116,7 +123,7 @@ impl<'s, D: Control> Management<'s, D> {
         let at = at.min(self.queries.poll_at());
         #[cfg(feature = "cm")]
         let at = at.min(self.cm.connections.poll_at());
-        (at != NEVER).then_some(at)
+        at
     }
 
     /// Names the task to wake, once, when a call makes a poll due sooner than `poll_at` said.
@@ -137,60 +144,20 @@ impl<'s, D: Control> Management<'s, D> {
     /// Releases every connection and leaves every group, telling each peer once without waiting
     /// for its answer, as far as QP1 has room. Queue pairs stay the caller's to destroy.
     pub fn shutdown(mut self, device: &mut D) {
-        self.stop(device);
+        self.context(device).stop();
     }
 
-    pub(crate) fn stop(&mut self, device: &mut D) {
-        let cx = self.context(device);
-        #[cfg(any(feature = "sa", feature = "cm"))]
-        let mut cx = cx;
-        #[cfg(feature = "cm")]
-        cx.release_all();
-        #[cfg(feature = "sa")]
-        cx.leave_all();
-        cx.management.transmit(cx.device);
-    }
-
-    /// Handles events, datagrams and timers. Each event is offered to `claim` as well, and kept for
-    /// the user unless it concerns only a protocol.
+    /// The context that a poll works through.
     #[inline]
-    pub(crate) fn take_input(
-        &mut self,
-        device: &mut D,
+    pub(crate) fn begin_poll<'a>(
+        &'a mut self,
+        device: &'a mut D,
         now: Instant,
-        mut claim: impl FnMut(&mut Self, &mut D, Event) -> bool,
-    ) -> bool {
-        (self.now, self.poll_requested) = (now, false);
-        let mut events = 0;
-        while let Some(event) = device.poll_event(now) {
-            log!(debug, "{}", event);
-            let claimed = self.context(device).handle_event(event);
-            if !(claim(self, device, event) || claimed) {
-                self.keep(event);
-            }
-            events += 1;
-            if events == INPUTS_PER_POLL {
-                self.poll_requested = true;
-                break;
-            }
-        }
-        let mut cx = self.context(device);
-        // Answers first, so that one that came while the host was busy beats its own timeout.
-        let progress = cx.receive_datagrams() | cx.expire_requests() | (events > 0);
-        #[cfg(feature = "sa")]
-        let progress = progress | cx.expire_queries();
-        #[cfg(feature = "cm")]
-        let progress = progress | self.context(device).advance_connections();
-        progress
-    }
-
-    #[inline]
-    pub(crate) fn transmit(&mut self, device: &mut D) {
-        self.requests.transmit(device, self.now);
-        #[cfg(feature = "sa")]
-        self.queries.transmit(device, self.now);
-        #[cfg(feature = "cm")]
-        self.cm.connections.transmit(device, self.now);
+    ) -> Context<'a, 's, D> {
+        // What is never due must not come due at the clock's last moment.
+        const LATEST: Instant = Instant::from_nanos(NEVER.as_nanos() - 1);
+        (self.now, self.poll_requested) = (now.min(LATEST), false);
+        self.context(device)
     }
 
     fn keep(&mut self, event: Event) {
@@ -204,6 +171,57 @@ impl<'s, D: Control> Management<'s, D> {
 }
 
 impl<D: Control> Context<'_, '_, D> {
+    /// Handles events, datagrams and timers. Each event is offered to `claim` as well, and kept for
+    /// the user unless it concerns only a protocol.
+    #[inline]
+    pub(crate) fn take_input(&mut self, mut claim: impl FnMut(&mut Self, Event) -> bool) -> bool {
+        let mut events = 0;
+        while let Some(event) = self.device.poll_event(self.now) {
+            log!(debug, "{}", event);
+            if !(self.handle_event(event) | claim(self, event)) {
+                self.management.keep(event);
+            }
+            self.turn_to(Client::USER);
+            events += 1;
+            if events == INPUTS_PER_POLL {
+                self.management.poll_requested = true;
+                break;
+            }
+        }
+        // Answers first, so that one that came while the host was busy beats its own timeout.
+        let progress = self.receive_datagrams() | self.expire_requests() | (events > 0);
+        #[cfg(feature = "sa")]
+        let progress = progress | self.expire_queries();
+        #[cfg(feature = "cm")]
+        let progress = progress | self.turn_to(Client::USER).advance_connections();
+        progress
+    }
+
+    #[cfg_attr(small, inline(never))]
+    #[cfg_attr(not(small), inline)]
+    pub(crate) fn transmit(&mut self) {
+        let Self {
+            management,
+            device,
+            now,
+            ..
+        } = self;
+        management.requests.transmit(*device, *now);
+        #[cfg(feature = "sa")]
+        management.queries.transmit(*device, *now);
+        #[cfg(feature = "cm")]
+        management.cm.connections.transmit(*device, *now);
+    }
+
+    /// Releases every connection and leaves every group.
+    pub(crate) fn stop(&mut self) {
+        #[cfg(feature = "cm")]
+        self.release_all();
+        #[cfg(feature = "sa")]
+        self.leave_all();
+        self.transmit();
+    }
+
     /// Says whether the event is of no concern to the user.
     #[inline(never)]
     fn handle_event(&mut self, event: Event) -> bool {

@@ -9,12 +9,10 @@ use tavor_ib::verbs::{self, Control, MadAddress, QpState, Service};
 use tavor_ib::{Duration, PortState, Psn, ServiceId, Timeout};
 
 use super::manager::{BY_LOCAL_QPN, BY_REMOTE_QPN};
-use super::record::{
-    News, State, Terms, ack_timeout, answer_time, check_length, copy, transport_code,
-};
+use super::record::{News, State, Terms, ack_timeout, answer_time, check_length, transport_code};
 use super::{Cause, Connection, Endpoint, RejectReason};
 use crate::mad::Span;
-use crate::tools::Key;
+use crate::tools::{Key, copy};
 use crate::{Context, Error, Path, Token};
 
 /// How often a request that was called stale is made anew.

@@ -8,12 +8,12 @@ use tavor_ib::mad::cm::{
 use tavor_ib::verbs::{Control, MadAddress, QpState};
 
 use super::manager::{BY_LOCAL_QPN, BY_REMOTE_QPN, begin_answer};
-use super::record::{News, State, capped, copy};
+use super::record::{News, State, capped};
 use super::{Cause, RejectReason};
 use crate::Context;
 use crate::context::Client;
 use crate::mad::answer;
-use crate::tools::Key;
+use crate::tools::{Key, copy};
 
 impl<D: Control> Context<'_, '_, D> {
     /// Answers a request or reply with a reject, keeping nothing.

@@ -8,11 +8,11 @@ use tavor_ib::verbs::{self, Control, MadAddress, QpState, Service};
 use tavor_ib::{Instant, Lid, Mtu, Psn, QKey, Qpn, ServiceId, Timeout};
 
 use super::manager::{BY_LOCAL_QPN, BY_REMOTE_QPN, BY_REQUEST, begin_answer};
-use super::record::{News, State, Terms, answer_time, check_length, copy, transport_code};
+use super::record::{News, State, Terms, answer_time, check_length, transport_code};
 use super::{Cause, Connection, Endpoint, Listen, Listener, RejectReason};
 use crate::context::Client;
 use crate::mad::answer;
-use crate::tools::{Index, Key};
+use crate::tools::{Index, Key, copy};
 use crate::{Context, Error, Path, Token};
 
 /// In a reply: any alternate path in the request is not used.

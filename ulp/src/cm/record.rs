@@ -7,7 +7,7 @@ use tavor_ib::{Guid, PKeyIndex, Psn, Qpn, RnrTimer, ServiceId, Timeout};
 
 use super::{Cause, Endpoint, EventKind};
 use crate::mad::Span;
-use crate::tools::Key;
+use crate::tools::{Key, copy};
 use crate::{Error, Path};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -224,14 +224,6 @@ pub(super) const fn transport_code(transport: Service) -> Option<u8> {
 pub(super) fn check_length(data: &[u8], limit: u8) -> Result<(), Error> {
     let fits = data.len() <= limit.into();
     fits.then_some(()).ok_or(Error::TooLong { limit })
-}
-
-/// Copies as much of `data` as `field` holds.
-pub(super) fn copy(field: &mut [u8], data: &[u8]) {
-    field
-        .iter_mut()
-        .zip(data)
-        .for_each(|(to, from)| *to = *from);
 }
 
 /// The timeout nearest to a round trip on `path` and the peer's `delay` in acknowledging.

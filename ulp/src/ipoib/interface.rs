@@ -16,12 +16,14 @@ use super::queues::Queues;
 use super::receive::Reader;
 use super::wire::discovery::solicited_node;
 use super::{Config, Counters, Error, Frame, Mac, Storage};
-use crate::tools::WakerSlot;
+use crate::context::Client;
+use crate::tools::{NEVER, WakerSlot};
 use crate::{Cidr, Context, Resolution};
 
 /// One port's presence in one partition.
 pub(crate) struct Interface<'s, D: Control> {
     pub(super) engine: Engine<'s, D>,
+    pub(crate) client: Client,
     /// The frame that an adapter has lent to its IP stack, which may send meanwhile.
     pub(super) lent: Option<Frame<D::Buffer>>,
 }
@@ -39,7 +41,7 @@ impl<'s, D: Control> Interface<'s, D> {
         super::config::within("port", config.port.0.into(), 1, limits.ports.into())?;
         config.gather = config.gather.min(limits.gather);
         let gid = cx.port(config.port)?.gid;
-        let queues = Queues::new(cx.device, &config, storage.connections.len())?;
+        let mut queues = Queues::new(cx.device, &config, storage.connections.len())?;
         let mut connections = Connections::new(storage.connections);
         if let Err(error) = connections.listen(cx, config.mode, queues.qpn) {
             connections.unlisten(cx);
@@ -65,7 +67,11 @@ impl<'s, D: Control> Interface<'s, D> {
             epoch: 0,
             retry_at: None,
         };
-        Ok(Self { engine, lent: None })
+        Ok(Self {
+            engine,
+            client: cx.client,
+            lent: None,
+        })
     }
 
     pub(crate) fn poll(&mut self, cx: &mut Context<'_, '_, D>) -> bool {
@@ -75,8 +81,8 @@ impl<'s, D: Control> Interface<'s, D> {
         self.engine.poll(cx)
     }
 
-    pub(crate) fn poll_at(&self) -> Option<Instant> {
-        self.engine.poll_at()
+    pub(crate) fn poll_at(&self) -> Instant {
+        self.engine.poll_at().unwrap_or(NEVER)
     }
 
     /// Takes note of an event, and says whether it was about this interface's own objects.
@@ -97,8 +103,9 @@ impl<'s, D: Control> Interface<'s, D> {
         device.arm(queues.receive_cq, Notify::Next)
     }
 
+    /// Frees all that it took of the device. It can then only be dropped.
     #[inline(never)]
-    pub(crate) fn shutdown(mut self, cx: &mut Context<'_, '_, D>) -> Result<(), verbs::Error> {
+    pub(crate) fn shutdown(&mut self, cx: &mut Context<'_, '_, D>) -> Result<(), verbs::Error> {
         let engine = &mut self.engine;
         engine.connections.unlisten(cx);
         engine.unbind(cx);

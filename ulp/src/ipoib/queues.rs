@@ -10,6 +10,7 @@ use tavor_ib::{PKeyIndex, PortNumber, Psn, QKey, Qpn};
 
 use super::wire::IPOIB_HEADER;
 use super::{ClientId, Config, Mode};
+use crate::teardown::destroy_qp;
 
 /// Where an outgoing packet starts in its buffer: after room for an Ethernet header, and aligned.
 pub(super) const SEND_PACKET: usize = 16;
@@ -258,15 +259,6 @@ impl<D: Control> Objects<D> {
     }
 }
 
-/// Erases the closure's type, so that the image holds the verb once.
-pub(super) fn destroy_qp<D: Control>(
-    device: &mut D,
-    qp: D::Qp,
-    reclaim: &mut dyn FnMut(D::Buffer, Tag),
-) -> Result<(), verbs::Error> {
-    device.destroy_qp(qp, reclaim)
-}
-
 /// An interface's objects on the device.
 pub(super) struct Queues<D: Control> {
     pub(super) pools: Pools<D>,
@@ -321,12 +313,15 @@ impl<D: Control> Queues<D> {
         }
     }
 
-    pub(super) fn destroy(self, device: &mut D) -> Result<(), verbs::Error> {
+    pub(super) fn destroy(&mut self, device: &mut D) -> Result<(), verbs::Error> {
         let objects = Objects {
             qp: Some(self.qp),
             srq: self.srq,
             cqs: [Some(self.send_cq), Some(self.receive_cq)],
-            pools: self.pools,
+            pools: Pools {
+                pools: core::mem::take(&mut self.pools.pools),
+                small: 0,
+            },
         };
         objects.destroy(device)
     }

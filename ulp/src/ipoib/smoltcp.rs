@@ -30,7 +30,7 @@ impl<'s, D: Control> phy::Device for Link<'_, 's, D> {
 
     #[inline]
     fn receive(&mut self, _: Instant) -> Option<(RxToken<'_>, TxToken<'_, 's, D>)> {
-        let Interface { engine, lent } = &mut *self.interface;
+        let Interface { engine, lent, .. } = &mut *self.interface;
         *lent = engine.call(&mut self.cx, |engine, cx| {
             lent.take().into_iter().for_each(|it| engine.release(it));
             engine.receive_with_room(cx)

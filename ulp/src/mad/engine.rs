@@ -8,7 +8,7 @@ use tavor_ib::{Duration, Instant, Lid, PKeyIndex, PortNumber};
 
 use super::{Patience, Span};
 use crate::context::Client;
-use crate::tools::{Index, Key, Queue, Slot, Store, Table};
+use crate::tools::{Index, Key, NEVER, Queue, Slot, Store, Table};
 use crate::{Error, Token};
 
 /// How many datagrams may be newly unanswered. QP1 has no flow control, so a burst beyond the
@@ -18,8 +18,6 @@ const WINDOW: usize = 8;
 const HOLD: Span = Span::of(Duration::from_millis(5));
 /// The wait for room in the device's send queue, which no event announces.
 const CONGESTION: Span = Span::of(Duration::from_micros(100));
-/// The deadline of what has none.
-pub(crate) const NEVER: Instant = Instant::from_nanos(u64::MAX);
 
 /// Something that a client is doing, with the latest datagram that it sent.
 pub(crate) struct Exchange {
@@ -30,7 +28,8 @@ pub(crate) struct Exchange {
     timeout: Span,
     /// Transmissions to come that will wait for an answer.
     tries: u16,
-    sent_at: Instant,
+    /// Until then it counts as newly unanswered.
+    held_until: Instant,
 }
 
 /// Exchanges of one kind.
@@ -74,7 +73,7 @@ impl<'s> Engine<'s> {
             mad: Mad::default(),
             timeout: Span(0),
             tries: 0,
-            sent_at: Instant::ZERO,
+            held_until: Instant::ZERO,
         };
         self.table.insert(exchange).map_err(|_| Error::Full)
     }
@@ -137,28 +136,28 @@ impl<'s> Engine<'s> {
         if let Some(exchange) = self.table.get_mut(key) {
             exchange.timeout = timeout;
         }
-        self.table.set_deadline(key, Some(now + timeout));
+        self.table.schedule(key, now + timeout);
     }
 
     /// Ends any sending and waiting.
+    #[inline(never)]
     pub(crate) fn stop(&mut self, key: Key) {
+        self.wait_until(key, NEVER);
+    }
+
+    /// Stops, and comes due at `deadline`.
+    pub(crate) fn wait_until(&mut self, key: Key, deadline: Instant) {
         self.unsent.remove(&mut self.table, key);
         self.unanswered.remove(&mut self.table, key);
-        self.table.set_deadline(key, None);
+        self.table.schedule(key, deadline);
         if let Some(exchange) = self.table.get_mut(key) {
             exchange.tries = 0;
         }
     }
 
-    /// Stops, and comes due at `deadline`.
-    #[cfg(any(feature = "sa", feature = "cm"))]
-    pub(crate) fn wait_until(&mut self, key: Key, deadline: Instant) {
-        self.stop(key);
-        self.table.set_deadline(key, Some(deadline));
-    }
-
     /// An exchange whose wait is over, or whose last try went unanswered.
-    #[inline]
+    #[cfg_attr(small, inline(never))]
+    #[cfg_attr(not(small), inline)]
     pub(crate) fn next_due(&mut self, now: Instant) -> Option<Key> {
         loop {
             let key = self.table.pop_expired(now)?;
@@ -185,7 +184,7 @@ impl<'s> Engine<'s> {
         }
         let exchange = self.table.get_mut(key)?;
         if status.has(Status::REDIRECT) && exchange.tries > 0 && redirect(&mut exchange.to, mad) {
-            self.table.set_deadline(key, Some(Instant::ZERO));
+            self.table.schedule(key, Instant::ZERO);
             return None;
         }
         self.settle(key);
@@ -201,7 +200,8 @@ impl<'s> Engine<'s> {
     /// Sends what the window and the device have room for.
     #[inline]
     pub(crate) fn transmit(&mut self, device: &mut impl Control, now: Instant) {
-        while self.next_transmission() <= now
+        while !self.unsent.is_empty()
+            && self.next_transmission() <= now
             && let Some(key) = self.unsent.front(&self.table)
         {
             if !self.send(device, key) {
@@ -212,9 +212,9 @@ impl<'s> Engine<'s> {
             if let Some(exchange) = self.table.get_mut(key)
                 && let Some(tries) = exchange.tries.checked_sub(1)
             {
-                (exchange.tries, exchange.sent_at) = (tries, now);
+                (exchange.tries, exchange.held_until) = (tries, now + HOLD);
                 let deadline = now + exchange.timeout;
-                self.table.set_deadline(key, Some(deadline));
+                self.table.schedule(key, deadline);
                 if self.unanswered.len() >= WINDOW {
                     self.unanswered.pop(&mut self.table);
                 }
@@ -223,14 +223,15 @@ impl<'s> Engine<'s> {
         }
     }
 
-    #[inline]
+    #[cfg_attr(small, inline(never))]
+    #[cfg_attr(not(small), inline)]
     fn next_transmission(&self) -> Instant {
         if self.unsent.is_empty() {
             return NEVER;
         }
         let oldest = self.unanswered.front(&self.table);
         let opens = match oldest.and_then(|key| self.table.get(key)) {
-            Some(oldest) if self.unanswered.len() >= WINDOW => oldest.sent_at + HOLD,
+            Some(oldest) if self.unanswered.len() >= WINDOW => oldest.held_until,
             _ => Instant::ZERO,
         };
         opens.max(self.congested_until)
@@ -250,10 +251,10 @@ impl<'s> Engine<'s> {
         }
     }
 
-    #[inline]
+    #[cfg_attr(small, inline(never))]
+    #[cfg_attr(not(small), inline)]
     pub(crate) fn poll_at(&self) -> Instant {
-        let deadline = self.table.next_deadline().unwrap_or(NEVER);
-        deadline.min(self.next_transmission())
+        self.table.poll_at().min(self.next_transmission())
     }
 
     /// Tells the exchange's client that it has news.
@@ -271,7 +272,8 @@ impl<'s> Engine<'s> {
         }
     }
 
-    #[inline]
+    #[cfg_attr(small, inline(never))]
+    #[cfg_attr(not(small), inline)]
     pub(crate) fn next_news(&mut self, client: Client) -> Option<Key> {
         self.news.get_mut(client.position())?.pop(&mut self.table)
     }

@@ -9,7 +9,7 @@ mod span;
 
 #[cfg(feature = "cm")]
 pub(crate) use engine::Exchange;
-pub(crate) use engine::NEVER;
+
 pub(crate) use exchanges::{Arrays, Exchanges, Room};
 pub(crate) use requests::Answered;
 pub use requests::{Patience, Request, Response};

@@ -24,6 +24,7 @@ impl Span {
 impl Add<Span> for Instant {
     type Output = Self;
 
+    #[inline(never)]
     fn add(self, span: Span) -> Self {
         let nanos = u64::from(span.0).wrapping_mul(Span::NANOS);
         Self::from_nanos(self.as_nanos().saturating_add(nanos))

@@ -51,8 +51,12 @@ impl<'a, 's, D: Control> Socket<'a, 's, D> {
 
     #[inline]
     fn get(&self) -> Result<&SocketState<D>, Error> {
-        let socket = self.sockets.sdp.sockets.get(self.key);
-        (socket.filter(|it| it.owner == Owner::User)).ok_or(Error::Closed)
+        self.sockets
+            .sdp
+            .sockets
+            .get(self.key)
+            .filter(|it| it.owner == Owner::User)
+            .ok_or(Error::Closed)
     }
 
     /// Makes a call, and schedules whatever work it leaves.
@@ -279,12 +283,13 @@ impl<'a, 's, D: Control> Socket<'a, 's, D> {
 
     /// The address of this end, once connecting has begun.
     pub fn local_address(&self) -> Option<SocketAddr> {
-        self.get().ok()?.local
+        let local = self.get().ok()?.local;
+        (local.port != 0).then(|| local.to_core())
     }
 
     /// The address of the other end. That of an accepted connection is the peer's own claim.
     pub fn peer_address(&self) -> Result<SocketAddr, Error> {
-        Ok(self.get()?.remote)
+        Ok(self.get()?.remote.to_core())
     }
 
     /// The socket's settings.

@@ -5,10 +5,14 @@ use core::task::{self, Poll};
 
 use tavor_ib::verbs::Control;
 
-use super::connection::Owner;
+use super::connection::End;
 use super::{Error, Sdp, Socket, pending};
 use crate::Context;
+use crate::ip::Ip;
 use crate::tools::Key;
+
+/// How an IPv6 address begins that stands for an IPv4 one.
+const IPV4_MAPPED: [u8; 12] = [0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0xff, 0xff];
 
 /// Names a socket until it is closed, and nothing afterwards.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -45,11 +49,15 @@ impl<'a, 's, D: Control> Sockets<'a, 's, D> {
     /// Starts to connect. The socket becomes writable when that has succeeded or failed.
     pub fn connect(&mut self, peer: impl Into<SocketAddr>) -> Result<SocketId, Error> {
         let peer: SocketAddr = peer.into();
-        let address = peer.ip().to_canonical();
-        if peer.port() == 0 || address.is_unspecified() || address.is_multicast() {
+        let (mut ip, port) = (Ip::from(peer.ip()), peer.port());
+        if ip.octets.starts_with(&IPV4_MAPPED) {
+            ip = Ip::v4(ip.tail());
+        }
+        if port == 0 || ip.is_unspecified() || ip.is_multicast() {
             return Err(Error::InvalidInput);
         }
-        let key = (self.sdp).create(Owner::User, SocketAddr::new(address, peer.port()))?;
+        let (key, socket) = self.sdp.create().ok_or(Error::Full)?;
+        socket.remote = End { ip, port };
         self.cx.request_poll();
         Ok(SocketId(key))
     }

@@ -8,8 +8,8 @@ use tavor_ib::verbs::{self, Control, Event};
 use super::{SetupError, Stack};
 use crate::context::Client;
 use crate::ipoib::{self, Interface, Link};
-use crate::tools::{Key, Slot, Store, Table};
-use crate::{Cidr, Context, Management, Path, Resolution, Resolver};
+use crate::tools::{Key, NEVER, Slot, Store, Table};
+use crate::{Cidr, Context, Path, Resolution, Resolver};
 
 /// Names one of a stack's interfaces until it is removed, and nothing afterwards.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -18,8 +18,7 @@ pub struct InterfaceId(Key);
 
 pub(super) struct Interfaces<'s, D: Control> {
     table: Table<'s, Interface<'s, D>>,
-    /// No interface has ever been at this position or beyond.
-    extent: usize,
+
     /// Keeps the epoch changing when an interface takes its own share away.
     removals: u32,
 }
@@ -28,79 +27,59 @@ impl<'s, D: Control> Interfaces<'s, D> {
     pub(super) fn new(slots: Store<'s, Slot<Interface<'s, D>>>) -> Self {
         Self {
             table: Table::new(slots),
-            extent: 0,
+
             removals: 0,
         }
     }
 
-    /// Calls `call` on every interface, and says whether any call said yes.
     #[inline]
-    fn each(&mut self, mut call: impl FnMut(Client, &mut Interface<'s, D>) -> bool) -> bool {
-        let mut any = false;
-        for position in 0..self.extent {
-            if let Some(key) = self.table.key_at(position)
-                && let Some(interface) = self.table.get_mut(key)
-            {
-                any |= call(client(key), interface);
-            }
+    pub(super) fn poll(&mut self, cx: &mut Context<'_, 's, D>) -> bool {
+        let mut worked = false;
+        for interface in self.table.values_mut() {
+            worked |= interface.poll(cx.turn_to(interface.client));
         }
-        any
-    }
-
-    #[inline]
-    pub(super) fn poll(&mut self, management: &mut Management<'s, D>, device: &mut D) -> bool {
-        self.each(|client, interface| interface.poll(&mut management.context_of(client, device)))
+        worked
     }
 
     #[inline(never)]
-    pub(super) fn handle_event(
-        &mut self,
-        management: &mut Management<'s, D>,
-        device: &mut D,
-        event: Event,
-    ) -> bool {
-        self.each(|client, interface| {
-            interface.handle_event(&mut management.context_of(client, device), event)
-        })
+    pub(super) fn handle_event(&mut self, cx: &mut Context<'_, 's, D>, event: Event) -> bool {
+        let mut claimed = false;
+        for interface in self.table.values_mut() {
+            claimed |= interface.handle_event(cx.turn_to(interface.client), event);
+        }
+        claimed
     }
 
     #[inline]
-    pub(super) fn poll_at(&self) -> Option<Instant> {
-        let deadlines = self.table.iter().map(|(_, it)| it.poll_at());
-        deadlines.fold(None, Instant::earliest)
+    pub(super) fn poll_at(&self) -> Instant {
+        self.table
+            .values()
+            .map(Interface::poll_at)
+            .fold(NEVER, Instant::min)
     }
 
     pub(super) fn arm(&mut self, device: &mut D) -> Result<(), verbs::Error> {
-        let mut outcome = Ok(());
-        self.each(|_, interface| {
-            outcome = outcome.and(interface.arm(device));
-            false
-        });
-        outcome
+        let armed = self.table.values_mut().map(|it| it.arm(device));
+        armed.fold(Ok(()), Result::and)
     }
 
     #[inline(never)]
     fn remove(
         &mut self,
-        management: &mut Management<'s, D>,
-        device: &mut D,
+        cx: &mut Context<'_, 's, D>,
         key: Key,
     ) -> Option<Result<(), verbs::Error>> {
-        let interface = self.table.remove(key)?;
+        let interface = self.table.get_mut(key)?;
         self.removals = (self.removals.wrapping_add(1)).wrapping_add(interface.epoch());
-        let mut cx = management.context_of(client(key), device);
         cx.request_poll();
-        Some(interface.shutdown(&mut cx))
+        let outcome = interface.shutdown(cx.turn_to(interface.client));
+        self.table.discard(key);
+        Some(outcome)
     }
 
-    pub(super) fn shutdown(
-        &mut self,
-        management: &mut Management<'s, D>,
-        device: &mut D,
-    ) -> Result<(), verbs::Error> {
-        let removed = (0..self.extent)
-            .filter_map(|position| self.remove(management, device, self.table.key_at(position)?));
-        removed.fold(Ok(()), Result::and)
+    pub(super) fn shutdown(&mut self, cx: &mut Context<'_, 's, D>) -> Result<(), verbs::Error> {
+        let outcomes = (self.table.values_mut()).map(|it| it.shutdown(cx.turn_to(it.client)));
+        outcomes.fold(Ok(()), Result::and)
     }
 
     /// The interface and address to reach `peer` from: its own, or the first with the longest prefix.
@@ -145,12 +124,12 @@ impl<D: Control> Resolver<D> for Interfaces<'_, D> {
     }
 
     fn epoch(&self) -> u32 {
-        let epochs = self.table.iter().map(|(_, interface)| interface.epoch());
+        let epochs = self.table.values().map(Interface::epoch);
         epochs.fold(self.removals, u32::wrapping_add)
     }
 
     fn is_local(&self, address: IpAddr, path: &Path) -> bool {
-        self.table.iter().any(|(_, it)| {
+        self.table.values().any(|it| {
             (it.port(), it.pkey().partition()) == (path.port, path.pkey.partition())
                 && it.addresses().iter().any(|cidr| cidr.address() == address)
         })
@@ -175,13 +154,14 @@ impl<'s, D: Control> Stack<'s, D> {
         cx.request_poll();
         // There is room, under this very key.
         let _ = (interfaces.table).insert(Interface::new(&mut cx, config, storage)?);
-        interfaces.extent = interfaces.extent.max(key.position() + 1);
+
         Ok(InterfaceId(key))
     }
 
     /// Takes an interface down and frees all that it took of the device. Sockets stay connected.
     pub fn remove_interface(&mut self, id: InterfaceId) -> Result<(), SetupError> {
-        let removed = (self.interfaces).remove(&mut self.management, &mut self.device, id.0);
+        let cx = &mut self.management.context(&mut self.device);
+        let removed = self.interfaces.remove(cx, id.0);
         Ok(removed.ok_or(SetupError::NoSuchInterface)??)
     }
 
@@ -200,7 +180,9 @@ impl<'s, D: Control> Stack<'s, D> {
     #[inline]
     pub fn link(&mut self, id: InterfaceId) -> Option<Link<'_, 's, D>> {
         let interface = self.interfaces.table.get_mut(id.0)?;
-        let cx = self.management.context_of(client(id.0), &mut self.device);
+        let cx = self
+            .management
+            .context_of(interface.client, &mut self.device);
         Some(Link::new(interface, cx))
     }
 

@@ -16,7 +16,7 @@ pub use sockets::HostMemory;
 
 #[cfg(feature = "sdp")]
 use crate::context::Client;
-use crate::tools::Store;
+use crate::tools::{NEVER, Store};
 use crate::{Context, Management, Storage};
 use interfaces::Interfaces;
 
@@ -87,36 +87,29 @@ impl<'s, D: Control> Stack<'s, D> {
     /// Does a bounded amount of whatever is to be done, and says whether there may be news.
     #[inline(never)]
     pub fn poll(&mut self, now: Instant) -> bool {
-        let Self {
-            device,
-            management,
-            interfaces,
-            ..
-        } = self;
-        let claim = |management: &mut _, device: &mut _, event| {
+        let cx = &mut self.management.begin_poll(&mut self.device, now);
+        let mut progress = cx.take_input(|cx, event| {
             #[cfg(feature = "sdp")]
-            if self.sdp.handle_event(device, event) {
+            if self.sdp.handle_event(cx.device, event) {
                 return true;
             }
-            interfaces.handle_event(management, device, event)
-        };
-        let mut progress = management.take_input(device, now, claim);
-        progress |= interfaces.poll(management, device);
+            self.interfaces.handle_event(cx, event)
+        });
+        progress |= self.interfaces.poll(cx);
         #[cfg(feature = "sdp")]
         {
-            let mut cx = management.context_of(Client::SDP, device);
-            progress |= self.sdp.poll(&mut cx, interfaces);
+            progress |= self.sdp.poll(cx.turn_to(Client::SDP), &mut self.interfaces);
         }
-        management.transmit(device);
+        cx.transmit();
         progress
     }
 
     /// When the next poll is due, unless an interrupt comes first. It may be in the past.
     pub fn poll_at(&self) -> Option<Instant> {
-        let at = self.management.poll_at(&self.device);
+        let at = self.management.due_at(&self.device);
         #[cfg(feature = "sdp")]
-        let at = Instant::earliest(at, self.sdp.poll_at());
-        Instant::earliest(at, self.interfaces.poll_at())
+        let at = at.min(self.sdp.poll_at());
+        Some(at.min(self.interfaces.poll_at())).filter(|&at| at != NEVER)
     }
 
     /// Asks for an interrupt at the next completion, and says whether it is safe to sleep.
@@ -174,15 +167,12 @@ impl<'s, D: Control> Stack<'s, D> {
     /// The work of a shutdown, done where the stack lies so that no copy of it is made.
     #[inline(never)]
     fn stop(&mut self) -> Result<(), verbs::Error> {
-        let (device, management) = (&mut self.device, &mut self.management);
+        let cx = &mut self.management.context(&mut self.device);
         let outcome = Ok(());
         #[cfg(feature = "sdp")]
-        let outcome = {
-            let sdp = mem::replace(&mut self.sdp, crate::sdp::Sdp::off());
-            outcome.and(sdp.shutdown(&mut management.context_of(Client::SDP, device)))
-        };
-        let outcome = outcome.and(self.interfaces.shutdown(management, device));
-        management.stop(device);
+        let outcome = outcome.and(self.sdp.shutdown(cx.turn_to(Client::SDP)));
+        let outcome = outcome.and(self.interfaces.shutdown(cx));
+        cx.stop();
         outcome
     }
 }

@@ -7,7 +7,7 @@ use tavor_ib::verbs::{Control, Refused};
 
 use super::{InterfaceId, SetupError, Stack};
 use crate::context::Client;
-use crate::sdp::{self, Access, Sdp, Socket, SocketId, Sockets};
+use crate::sdp::{self, Access, Socket, SocketId, Sockets};
 use crate::{Cidr, Memory, ipoib};
 
 /// All the storage of [`Stack::host`], for a `static`: one interface and `SOCKETS` sockets.
@@ -73,8 +73,7 @@ impl<'s, D: Control> Stack<'s, D> {
         if self.sdp_enabled {
             return Err(SetupError::SdpAlreadyEnabled);
         }
-        let mut cx = self.management.context_of(Client::SDP, &mut self.device);
-        self.sdp = Sdp::new(&mut cx, config, storage)?;
+        self.sdp.enable(&self.device, config, storage)?;
         self.sdp_enabled = true;
         Ok(())
     }

@@ -1,12 +1,13 @@
 //! What a table keeps about each slot, whatever the slot holds.
 //!
 //! Code that needs only this takes `dyn Cells`. Built for size, it then exists once for all tables;
-//! built for speed, what is marked `#[inline]` is specialised for each.
+//! built for speed, what is inlined is specialised for each.
 
 use core::num::NonZeroU16;
 
 use tavor_ib::Instant;
 
+use super::NEVER;
 use super::index::{Chain, INDEXES};
 use super::queue::{LANES, Link};
 
@@ -25,13 +26,13 @@ impl Key {
     /// The key in 48 bits, which leaves the top 16 of a tag or token free.
     #[inline]
     pub const fn to_bits(self) -> u64 {
-        (self.generation as u64) << 16 | self.at.get() as u64
+        (self.at.get() as u64) << 32 | self.generation as u64
     }
 
     /// The key in the low 48 bits of `bits`.
     #[inline]
     pub fn from_bits(bits: u64) -> Option<Self> {
-        let (at, generation) = (At::new(bits as u16)?, (bits >> 16) as u32);
+        let (at, generation) = (At::new((bits >> 32) as u16)?, bits as u32);
         Some(Self { at, generation })
     }
 
@@ -74,13 +75,24 @@ impl Cell {
 }
 
 /// What a table keeps about its slots as a whole.
-#[derive(Default)]
 pub(super) struct Totals {
+    /// The earliest deadline, or [`NEVER`].
+    pub(super) next_deadline: Instant,
     pub(super) capacity: u16,
     pub(super) len: u16,
     /// How many values have a deadline.
     pub(super) timed: u16,
     pub(super) free: Option<At>,
+}
+
+impl Totals {
+    pub(super) const EMPTY: Self = Self {
+        next_deadline: NEVER,
+        capacity: 0,
+        len: 0,
+        timed: 0,
+        free: None,
+    };
 }
 
 pub(super) trait Cells {
@@ -91,31 +103,38 @@ pub(super) trait Cells {
 
 impl dyn Cells + '_ {
     /// The key of the value at `at`.
-    #[inline]
+    #[cfg_attr(small, inline(never))]
+    #[cfg_attr(not(small), inline)]
     pub(super) fn key(&self, at: At) -> Option<Key> {
         let generation = self.cell(at).filter(|cell| cell.is_occupied())?.generation;
         Some(Key { at, generation })
     }
 
     /// The cell of the value that `key` names.
-    #[inline]
+    #[cfg_attr(small, inline(never))]
+    #[cfg_attr(not(small), inline)]
     pub(super) fn named(&self, key: Key) -> Option<&Cell> {
         let cell = self.cell(key.at);
         cell.filter(|cell| cell.is_occupied() && cell.generation == key.generation)
     }
 
-    /// Makes every slot free, the first first.
-    pub(super) fn clear(&mut self) {
-        for at in (1..=self.totals().capacity).rev().filter_map(At::new) {
+    /// Makes that many slots free, as far as they can be counted, the first first.
+    #[inline(never)]
+    pub(super) fn clear(&mut self, slots: usize) {
+        let mut left = slots.try_into().unwrap_or(u16::MAX);
+        self.totals().capacity = left;
+        while let Some(at) = At::new(left) {
             if let Some(cell) = self.cell_mut(at) {
                 *cell = Cell::EMPTY;
             }
             self.recycle(at);
+            left -= 1;
         }
     }
 
     /// Takes a free slot.
-    #[inline]
+    #[cfg_attr(small, inline(never))]
+    #[cfg_attr(not(small), inline)]
     pub(super) fn occupy(&mut self) -> Option<Key> {
         let at = self.totals().free?;
         let cell = self.cell_mut(at)?;
@@ -129,7 +148,7 @@ impl dyn Cells + '_ {
     /// Makes `key` stale, and ends its deadline and index entries.
     pub(super) fn vacate(&mut self, key: Key) -> Option<()> {
         self.named(key)?;
-        self.set_deadline(key, None);
+        self.schedule(key, NEVER);
         self.unindex_all(key);
         let cell = self.cell_mut(key.at)?;
         cell.generation = cell.generation.wrapping_add(1);

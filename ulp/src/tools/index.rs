@@ -38,8 +38,7 @@ impl<T> Table<'_, T> {
     /// Files a value under `name`, in place of any name that it had in that index.
     #[inline]
     pub fn index(&mut self, index: Index, key: Key, name: &impl Hash) {
-        let bucket = bucket(name, self.capacity());
-        self.cells_mut().refile(index, key, Some(bucket));
+        self.file(index, key, hash(name));
     }
 
     /// Takes a value out of an index.
@@ -68,27 +67,47 @@ impl<T> Table<'_, T> {
         name: &impl Hash,
         mut is_it: impl FnMut(Key) -> bool,
     ) -> Option<Key> {
-        let bucket = bucket(name, self.capacity());
-        self.cells().search(index, bucket, &mut is_it)
+        let mut key = self.first_filed(index, hash(name))?;
+        while !is_it(key) {
+            key = self.cells().follow(index, key.at, false)?;
+        }
+        Some(key)
+    }
+
+    #[cfg_attr(small, inline(never))]
+    #[cfg_attr(not(small), inline)]
+    fn first_filed(&self, index: Index, hash: u32) -> Option<Key> {
+        self.cells().follow(index, self.bucket(hash), true)
+    }
+
+    #[cfg_attr(small, inline(never))]
+    #[cfg_attr(not(small), inline)]
+    fn file(&mut self, index: Index, key: Key, hash: u32) {
+        let bucket = self.bucket(hash);
+        self.cells_mut().refile(index, key, Some(bucket));
+    }
+
+    #[inline]
+    fn bucket(&self, hash: u32) -> At {
+        At::MIN.saturating_add(((u64::from(hash) * self.capacity() as u64) >> 32) as u16)
     }
 }
 
-#[inline]
-fn bucket(name: &impl Hash, capacity: usize) -> At {
+#[cfg_attr(small, inline(never))]
+#[cfg_attr(not(small), inline)]
+fn hash(name: &impl Hash) -> u32 {
     let mut mixer = Mixer(0);
     name.hash(&mut mixer);
-    At::MIN.saturating_add(((mixer.finish() * capacity as u64) >> 32) as u16)
+    mixer.finish() as u32
 }
 
 impl dyn Cells + '_ {
-    #[inline]
-    fn search(&self, index: Index, bucket: At, is_it: &mut dyn FnMut(Key) -> bool) -> Option<Key> {
-        let chain = |at| self.cell(at)?.chains.get(index as usize);
-        let mut key = self.key(chain(bucket)?.head?)?;
-        while !is_it(key) {
-            key = self.key(chain(key.at)?.next?)?;
-        }
-        Some(key)
+    /// The first value in the bucket `at`, or else the value after the one at `at`.
+    #[cfg_attr(small, inline(never))]
+    #[cfg_attr(not(small), inline)]
+    fn follow(&self, index: Index, at: At, is_bucket: bool) -> Option<Key> {
+        let chain = self.cell(at)?.chains.get(index as usize)?;
+        self.key(if is_bucket { chain.head } else { chain.next }?)
     }
 
     pub(super) fn unindex_all(&mut self, key: Key) {
@@ -125,11 +144,18 @@ struct Mixer(u32);
 impl Hasher for Mixer {
     #[inline]
     fn write(&mut self, bytes: &[u8]) {
-        let (words, rest) = bytes.as_chunks();
-        let words = words.iter().map(|&word| u32::from_ne_bytes(word));
-        for word in words.chain(rest.iter().map(|&byte| byte.into())) {
-            self.0 = (self.0.rotate_left(13) ^ word).wrapping_mul(0x9e37_79b9);
-        }
+        bytes.iter().for_each(|&byte| self.write_u32(byte.into()));
+    }
+
+    #[inline]
+    fn write_u32(&mut self, word: u32) {
+        self.0 = (self.0.rotate_left(13) ^ word).wrapping_mul(0x9e37_79b9);
+    }
+
+    #[inline]
+    fn write_u64(&mut self, words: u64) {
+        self.write_u32((words >> 32) as u32);
+        self.write_u32(words as u32);
     }
 
     #[inline]

@@ -13,7 +13,10 @@ pub use index::Index;
 pub use queue::Queue;
 #[cfg(feature = "mad")]
 pub(crate) use table::Entry;
+#[cfg(any(feature = "sa", feature = "cm"))]
+pub(crate) use table::Walk;
 pub use table::{Slot, Table};
+pub(crate) use timers::NEVER;
 #[cfg(feature = "mad")]
 pub(crate) use waker::WakerSlot;
 
@@ -43,4 +46,14 @@ pub trait Heap {
     fn slots<'s, T>(count: usize) -> Store<'s, Slot<T>> {
         Self::collect((0..count).map(|_| Slot::EMPTY))
     }
+}
+
+/// Copies as much as fits, and says how much.
+#[cfg(feature = "cm")]
+#[cfg_attr(small, inline(never))]
+#[cfg_attr(not(small), inline)]
+pub(crate) fn copy(to: &mut [u8], from: &[u8]) -> usize {
+    let from = from.get(..to.len()).unwrap_or(from);
+    // Unlike `copy_from_slice`, this links no panic however it is optimised.
+    zerocopy::IntoBytes::write_to_prefix(from, to).map_or(0, |()| from.len())
 }

@@ -69,13 +69,15 @@ impl<const LANE: usize> Queue<LANE> {
     }
 
     /// Adds a value at the back, unless it is already queued in this lane; says whether it did.
-    #[inline]
+    #[cfg_attr(small, inline(never))]
+    #[cfg_attr(not(small), inline)]
     pub fn push<T>(&mut self, table: &mut Table<'_, T>, key: Key) -> bool {
         self.0.push(table.cells_mut(), LANE, key)
     }
 
     /// Takes the value at the front.
-    #[inline]
+    #[cfg_attr(small, inline(never))]
+    #[cfg_attr(not(small), inline)]
     pub fn pop<T>(&mut self, table: &mut Table<'_, T>) -> Option<Key> {
         self.0.pop(table.cells_mut(), LANE)
     }
@@ -83,11 +85,12 @@ impl<const LANE: usize> Queue<LANE> {
     /// The value at the front.
     #[inline]
     pub fn front<T>(&self, table: &Table<'_, T>) -> Option<Key> {
-        self.iter(table).next()
+        advance(table.cells(), LANE, &mut { self.0.first })
     }
 
     /// Takes a value out of this queue, if it is queued. It must not be in another of this lane.
-    #[inline]
+    #[cfg_attr(small, inline(never))]
+    #[cfg_attr(not(small), inline)]
     pub fn remove<T>(&mut self, table: &mut Table<'_, T>, key: Key) -> bool {
         self.0.remove(table.cells_mut(), LANE, key)
     }
@@ -101,7 +104,8 @@ impl<const LANE: usize> Queue<LANE> {
 }
 
 impl Ends {
-    #[inline]
+    #[cfg_attr(small, inline(never))]
+    #[cfg_attr(not(small), inline)]
     fn push(&mut self, cells: &mut dyn Cells, lane: usize, key: Key) -> bool {
         if is_queued(cells, lane, key) != Some(false) {
             return false;
@@ -118,7 +122,8 @@ impl Ends {
         true
     }
 
-    #[inline]
+    #[cfg_attr(small, inline(never))]
+    #[cfg_attr(not(small), inline)]
     fn pop(&mut self, cells: &mut dyn Cells, lane: usize) -> Option<Key> {
         loop {
             let at = self.first?;
@@ -130,12 +135,14 @@ impl Ends {
         }
     }
 
-    #[inline]
+    #[cfg_attr(small, inline(never))]
+    #[cfg_attr(not(small), inline)]
     fn remove(&mut self, cells: &mut dyn Cells, lane: usize, key: Key) -> bool {
         cells.named(key).is_some() && self.unlink(cells, lane, key.at).is_some()
     }
 
-    #[inline(always)]
+    #[cfg_attr(small, inline(never))]
+    #[cfg_attr(not(small), inline(always))]
     fn unlink(&mut self, cells: &mut dyn Cells, lane: usize, at: At) -> Option<()> {
         let own = core::mem::replace(link(cells, lane, Some(at))?, Link::NONE);
         let previous = Some(own.previous?).filter(|&previous| previous != at);
@@ -152,19 +159,22 @@ impl Ends {
     }
 }
 
-#[inline]
+#[cfg_attr(small, inline(never))]
+#[cfg_attr(not(small), inline)]
 fn link(cells: &mut dyn Cells, lane: usize, at: Option<At>) -> Option<&mut Link> {
     cells.cell_mut(at?)?.links.get_mut(lane)
 }
 
 /// `None` if the key is stale.
-#[inline]
+#[cfg_attr(small, inline(never))]
+#[cfg_attr(not(small), inline)]
 fn is_queued(cells: &dyn Cells, lane: usize, key: Key) -> Option<bool> {
     Some(cells.named(key)?.links.get(lane)?.is_queued())
 }
 
 /// The first value from `next` on, which is moved past it.
-#[inline]
+#[cfg_attr(small, inline(never))]
+#[cfg_attr(not(small), inline)]
 fn advance(cells: &dyn Cells, lane: usize, next: &mut Option<At>) -> Option<Key> {
     loop {
         let at = (*next)?;

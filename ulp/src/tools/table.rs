@@ -1,6 +1,6 @@
 //! Values in the caller's slots, named by keys that go stale.
 
-use core::{fmt, mem};
+use core::{fmt, iter, mem};
 
 use super::cells::{At, Cell, Cells, Totals};
 use super::{Key, Store};
@@ -69,7 +69,7 @@ impl<T> fmt::Debug for Slot<T> {
 /// ```
 pub struct Table<'s, T> {
     slots: Store<'s, Slot<T>>,
-    totals: Totals,
+    pub(super) totals: Totals,
 }
 
 impl<T> Cells for Table<'_, T> {
@@ -92,15 +92,20 @@ impl<T> Cells for Table<'_, T> {
 impl<'s, T> Table<'s, T> {
     /// An empty table in `slots`.
     pub fn new(slots: impl Into<Store<'s, Slot<T>>>) -> Self {
-        let mut slots = slots.into();
+        let (mut slots, totals) = (slots.into(), Totals::EMPTY);
         slots.iter_mut().for_each(|slot| slot.entry = Entry::Vacant);
-        let totals = Totals {
-            capacity: slots.len().try_into().unwrap_or(u16::MAX),
-            ..Totals::default()
-        };
-        let mut table = Self { slots, totals };
-        table.cells_mut().clear();
+        let (count, mut table) = (slots.len(), Self { slots, totals });
+        table.cells_mut().clear(count);
         table
+    }
+
+    /// A table with room for nothing.
+    #[cfg(feature = "sdp")]
+    pub(crate) fn empty() -> Self {
+        Self {
+            slots: Store::Borrowed(&mut []),
+            totals: Totals::EMPTY,
+        }
     }
 
     #[inline(always)]
@@ -177,7 +182,8 @@ impl<'s, T> Table<'s, T> {
     }
 
     /// The value that `key` names.
-    #[inline]
+    #[cfg_attr(small, inline(never))]
+    #[cfg_attr(not(small), inline)]
     pub fn get(&self, key: Key) -> Option<&T> {
         let slot = self.slots.get(key.position())?;
         slot.entry
@@ -186,7 +192,8 @@ impl<'s, T> Table<'s, T> {
     }
 
     /// The value that `key` names.
-    #[inline]
+    #[cfg_attr(small, inline(never))]
+    #[cfg_attr(not(small), inline)]
     pub fn get_mut(&mut self, key: Key) -> Option<&mut T> {
         let Slot { cell, entry } = self.slots.get_mut(key.position())?;
         entry
@@ -203,10 +210,53 @@ impl<'s, T> Table<'s, T> {
 
     /// Every value, with its key.
     pub fn iter(&self) -> impl Iterator<Item = (Key, &T)> {
-        (0..self.capacity()).filter_map(|position| {
-            let key = self.key_at(position)?;
+        let mut walk = Walk::START;
+        iter::from_fn(move || {
+            let key = walk.next(self)?;
             Some((key, self.get(key)?))
         })
+    }
+
+    /// Every value.
+    #[cfg(feature = "ipoib")]
+    #[inline]
+    pub(crate) fn values(&self) -> impl Iterator<Item = &T> {
+        self.slots.iter().filter_map(|slot| slot.entry.get())
+    }
+
+    /// Every value.
+    #[cfg(feature = "ipoib")]
+    #[inline]
+    pub(crate) fn values_mut(&mut self) -> impl Iterator<Item = &mut T> {
+        self.slots
+            .iter_mut()
+            .filter_map(|slot| slot.entry.get_mut())
+    }
+}
+
+/// A walk through the keys of a table, which may change between its steps.
+#[derive(Clone, Copy)]
+pub(crate) struct Walk(u16);
+
+impl Walk {
+    pub(crate) const START: Self = Self(0);
+
+    #[inline]
+    pub(crate) fn next<T>(&mut self, table: &Table<'_, T>) -> Option<Key> {
+        self.step(table.cells())
+    }
+
+    #[cfg_attr(small, inline(never))]
+    #[cfg_attr(not(small), inline)]
+    fn step(&mut self, cells: &dyn Cells) -> Option<Key> {
+        loop {
+            let at = At::new(self.0.wrapping_add(1))?;
+            cells.cell(at)?;
+            self.0 = at.get();
+            if let Some(key) = cells.key(at) {
+                return Some(key);
+            }
+        }
     }
 }
 

@@ -5,101 +5,124 @@ use tavor_ib::Instant;
 use super::cells::{At, Cells};
 use super::{Key, Table};
 
+/// The deadline of what has none. Unlike an `Option`, it fits two registers and compares as it is.
+pub(crate) const NEVER: Instant = Instant::from_nanos(u64::MAX);
+
 impl<T> Table<'_, T> {
-    /// Sets, moves or clears the deadline of a value.
+    /// Sets, moves or clears the deadline of a value. The clock's last moment counts as none.
     #[inline]
     pub fn set_deadline(&mut self, key: Key, deadline: Option<Instant>) {
-        self.cells_mut().set_deadline(key, deadline);
+        self.schedule(key, deadline.unwrap_or(NEVER));
     }
 
     /// The deadline of a value.
     #[inline]
     pub fn deadline(&self, key: Key) -> Option<Instant> {
-        let cell = self.cells().named(key)?;
-        cell.rank.map(|_| cell.deadline)
+        Some(self.due_at(key)).filter(|&at| at != NEVER)
     }
 
     /// The earliest deadline.
     #[inline]
     pub fn next_deadline(&self) -> Option<Instant> {
-        self.cells().next_deadline()
+        Some(self.poll_at()).filter(|&at| at != NEVER)
     }
 
     /// Whether a deadline has come.
     #[inline]
     pub fn is_due(&self, now: Instant) -> bool {
-        self.cells().due(now).is_some()
+        self.totals.timed > 0 && self.poll_at() <= now
     }
 
     /// Clears the earliest deadline, if it has come, and names its value.
-    #[inline]
+    #[cfg_attr(small, inline(never))]
+    #[cfg_attr(not(small), inline)]
     pub fn pop_expired(&mut self, now: Instant) -> Option<Key> {
-        let at = self.cells().due(now)?;
-        self.cells_mut().expire(at)
+        (self.poll_at() <= now).then(|| self.cells_mut().expire())?
+    }
+
+    /// [`Table::set_deadline`], with [`NEVER`] for none.
+    #[cfg_attr(small, inline(never))]
+    #[cfg_attr(not(small), inline)]
+    pub(crate) fn schedule(&mut self, key: Key, deadline: Instant) {
+        self.cells_mut().schedule(key, deadline);
+    }
+
+    /// [`Table::deadline`], with [`NEVER`] for none.
+    #[inline]
+    pub(crate) fn due_at(&self, key: Key) -> Instant {
+        self.cells().due_at(key)
+    }
+
+    /// [`Table::next_deadline`], with [`NEVER`] for none.
+    #[inline]
+    pub(crate) fn poll_at(&self) -> Instant {
+        self.totals.next_deadline
     }
 }
 
 impl dyn Cells + '_ {
-    #[inline]
-    fn next_deadline(&self) -> Option<Instant> {
-        Some(self.cell(self.cell(At::MIN)?.ranked?)?.deadline)
+    #[cfg_attr(small, inline(never))]
+    #[cfg_attr(not(small), inline)]
+    fn due_at(&self, key: Key) -> Instant {
+        let timed = self.named(key).filter(|cell| cell.rank.is_some());
+        timed.map_or(NEVER, |cell| cell.deadline)
     }
 
-    #[inline]
-    fn due(&self, now: Instant) -> Option<At> {
-        let at = self.cell(At::MIN)?.ranked?;
-        (self.cell(at)?.deadline <= now).then_some(at)
-    }
-
-    fn expire(&mut self, at: At) -> Option<Key> {
-        let key = self.key(at)?;
-        self.set_deadline(key, None);
+    fn expire(&mut self) -> Option<Key> {
+        let key = self.key(self.ranked(1)?)?;
+        self.schedule(key, NEVER);
         Some(key)
     }
 
-    pub(super) fn set_deadline(&mut self, key: Key, to: Option<Instant>) -> Option<()> {
+    pub(super) fn schedule(&mut self, key: Key, deadline: Instant) -> Option<()> {
         let (rank, timed) = (self.named(key)?.rank, self.totals().timed);
-        let cell = self.cell_mut(key.at)?;
-        if let Some(deadline) = to {
-            cell.deadline = deadline;
+        if deadline == NEVER {
+            // The heap's last entry fills the hole.
+            let hole = self.cell_mut(key.at)?.rank.take()?;
+            let last = self.cell_mut(At::new(timed)?)?.ranked.take()?;
+            self.totals().timed = timed - 1;
+            if last != key.at {
+                self.settle(last, hole);
+            }
+        } else {
             let timed = timed.wrapping_add(rank.is_none().into());
             self.totals().timed = timed;
-            return settle(self, timed, key.at, rank.or(At::new(timed))?);
+            self.cell_mut(key.at)?.deadline = deadline;
+            self.settle(key.at, rank.or(At::new(timed))?);
         }
-        // The heap's last entry fills the hole.
-        let hole = cell.rank.take()?;
-        let last = self.cell_mut(At::new(timed)?)?.ranked.take()?;
-        let timed = timed.wrapping_sub(1);
-        self.totals().timed = timed;
-        if last == key.at {
-            return Some(());
-        }
-        settle(self, timed, last, hole)
+        self.totals().next_deadline = self.deadline_of_rank(1);
+        Some(())
     }
-}
 
-/// Moves the hole at `rank` up or down to where the slot `at` belongs, and puts it there.
-fn settle(cells: &mut dyn Cells, timed: u16, at: At, mut rank: At) -> Option<()> {
-    let deadline = cells.cell(at)?.deadline;
-    loop {
-        let entry = |rank: u32| {
-            let rank = At::new(u16::try_from(rank).ok().filter(|&rank| rank <= timed)?)?;
-            let at = cells.cell(rank)?.ranked?;
-            Some((cells.cell(at)?.deadline, rank, at))
-        };
-        let here = u32::from(rank.get());
-        let parent = entry(here / 2).filter(|parent| parent.0 > deadline);
-        let child = match (entry(here * 2), entry(here * 2 + 1)) {
-            (Some(left), Some(right)) if right.0 < left.0 => Some(right),
-            (left, _) => left,
-        };
-        let next = parent.or(child.filter(|child| child.0 < deadline));
-        let placed = next.map_or(at, |(_, _, at)| at);
-        cells.cell_mut(rank)?.ranked = Some(placed);
-        cells.cell_mut(placed)?.rank = Some(rank);
-        match next {
-            Some((_, vacated, _)) => rank = vacated,
-            None => return Some(()),
+    /// Moves the hole at `hole` up or down to where the slot `at` belongs, and puts it there.
+    fn settle(&mut self, at: At, mut hole: At) -> Option<()> {
+        let deadline = self.cell(at)?.deadline;
+        loop {
+            let here = u32::from(hole.get());
+            let (parent, left) = (here / 2, here * 2);
+            let child =
+                left + u32::from(self.deadline_of_rank(left + 1) < self.deadline_of_rank(left));
+            let next = if parent > 0 && self.deadline_of_rank(parent) > deadline {
+                parent
+            } else if self.deadline_of_rank(child) < deadline {
+                child
+            } else {
+                0
+            };
+            let placed = self.ranked(next).unwrap_or(at);
+            self.cell_mut(hole)?.ranked = Some(placed);
+            self.cell_mut(placed)?.rank = Some(hole);
+            hole = At::new(next as u16)?;
         }
+    }
+
+    /// The slot of that rank. Ranks count from 1.
+    fn ranked(&self, rank: u32) -> Option<At> {
+        self.cell(At::new(rank.try_into().ok()?)?)?.ranked
+    }
+
+    fn deadline_of_rank(&self, rank: u32) -> Instant {
+        let cell = self.ranked(rank).and_then(|at| self.cell(at));
+        cell.map_or(NEVER, |cell| cell.deadline)
     }
 }

@@ -20,7 +20,8 @@ impl WakerSlot {
     }
 
     /// Wakes the waiting task, if there is one, once.
-    #[inline]
+    #[cfg_attr(small, inline(never))]
+    #[cfg_attr(not(small), inline)]
     pub(crate) fn wake(&mut self) {
         if let Some(waker) = self.0.take() {
             waker.wake();

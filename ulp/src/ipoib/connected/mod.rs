@@ -11,10 +11,11 @@ use tavor_ib::verbs::{Control, QpAttributes, QpState, ReceiveQueue, Status};
 use tavor_ib::{Duration, Instant, Qpn};
 
 use super::engine::Engine;
-use super::queues::{CONNECTED_RECEIVE, Ring, Use, destroy_qp};
+use super::queues::{CONNECTED_RECEIVE, Ring, Use};
 use super::receive::UNREAD_LIMIT;
 use super::way::{Need, Obstacle, Way};
 use super::{Config, HardwareAddress, Loss};
+use crate::teardown::destroy_qp;
 use crate::tools::{Index, Key, Queue, Slot, Store, Table};
 use crate::{Context, cm};
 

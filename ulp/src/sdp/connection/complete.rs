@@ -8,7 +8,8 @@ use crate::sdp::{Error, Violation};
 
 impl<D: Control> SocketState<D> {
     /// Takes a completion, and says whether it calls for [`Self::advance`].
-    #[inline]
+    #[cfg_attr(small, inline(never))]
+    #[cfg_attr(not(small), inline)]
     pub(crate) fn complete(&mut self, device: &mut D, completion: Completion<D::Buffer>) -> bool {
         self.outstanding = self.outstanding.saturating_sub(1);
         let work = Work::of(completion.tag);
@@ -86,8 +87,7 @@ impl<D: Control> SocketState<D> {
             }
         }
         if message.kind != Kind::Data {
-            let extension = Extension::parse(message.kind, bytes);
-            self.obey(device, &message, &extension)?;
+            self.obey(device, &message, bytes)?;
         }
         if has_payload {
             self.sink.count_payload(device)?;
@@ -99,7 +99,8 @@ impl<D: Control> SocketState<D> {
     }
 
     #[inline(never)]
-    fn obey(&mut self, device: &mut D, message: &Message, with: &Extension) -> Result<(), Error> {
+    fn obey(&mut self, device: &mut D, message: &Message, bytes: &[u8]) -> Result<(), Error> {
+        let with = &Extension::parse(bytes);
         let value = with.value.get();
         match message.kind {
             Kind::Data | Kind::ChRcvBufAck => {}

@@ -10,6 +10,7 @@ use crate::cm::Peer;
 use crate::sdp::credit::{Class, Credits};
 use crate::sdp::wire::{Extension, Flags, Greeting, Kind};
 use crate::sdp::{Config, Error, ZeroCopy};
+use crate::teardown::{destroy_pool, destroy_qp};
 
 impl<D: Control> SocketState<D> {
     /// Makes the buffers and the queue pair. After a failure, [`Self::dismantle`] frees either.
@@ -63,7 +64,8 @@ impl<D: Control> SocketState<D> {
     }
 
     /// Acts on whatever has happened, and says whether [`Self::deadline`] may have come closer.
-    #[inline]
+    #[cfg_attr(small, inline(never))]
+    #[cfg_attr(not(small), inline)]
     pub(crate) fn advance(&mut self, device: &mut D, now: Instant) -> bool {
         self.transmit(device);
         let over = match self.phase {
@@ -108,7 +110,7 @@ impl<D: Control> SocketState<D> {
         let must_tell = self.phase == Phase::Open && self.outgoing.is_closed();
         let told = must_tell
             && self.can_send(Class::Closing)
-            && (self.send_control(device, Kind::AbortConn, Flags::new(), Extension::new(0)))
+            && (self.send_control(device, Kind::AbortConn, Flags::new(), &Extension::new(0)))
                 .is_ok();
         if self.phase != Phase::Aborting {
             self.fail(error);
@@ -140,7 +142,9 @@ impl<D: Control> SocketState<D> {
         }
         let device = &mut *cx.device;
         let destroyed = self.qp.take().map_or(Ok(()), |qp| {
-            device.destroy_qp(qp, |buffer, tag| self.reclaim(Work::of(tag), buffer, false))
+            destroy_qp(device, qp, &mut |buffer, tag| {
+                self.reclaim(Work::of(tag), buffer, false)
+            })
         });
         self.outstanding = 0;
         let withdrawn = self.source.withdraw(device).and(self.sink.withdraw(device));
@@ -159,11 +163,14 @@ impl<D: Control> SocketState<D> {
             self.error.get_or_insert(Error::Reset);
         }
         if let Some(error) = self.error {
-            log!(debug, "SDP connection to {} ended: {}", self.remote, error);
+            log!(
+                debug,
+                "SDP connection to {} ended: {}",
+                self.remote.to_core(),
+                error
+            );
         }
-        while let Some(draft) =
-            (self.outgoing.sealed.pop_front()).or_else(|| self.outgoing.open.take())
-        {
+        while let Some(draft) = self.outgoing.take_draft(true) {
             self.return_send_buffer(draft.buffer);
         }
         self.phase = Phase::Ended;
@@ -191,9 +198,7 @@ impl<D: Control> SocketState<D> {
         while let Some(buffer) = self.incoming.pop() {
             self.put_buffer(buffer);
         }
-        if let Some(pool) = self.pool.take() {
-            // The device refuses only while it may still hold a buffer, so the pool must leak.
-            let _ = device.destroy_pool(pool);
-        }
+        // While the device may still hold a buffer it refuses, and the pool must leak.
+        let _ = destroy_pool(device, &mut self.pool);
     }
 }

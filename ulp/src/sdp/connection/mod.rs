@@ -18,7 +18,6 @@ mod write;
 use core::net::SocketAddr;
 
 use tavor_ib::verbs::{Control, Pool, Tag};
-use zerocopy::IntoBytes;
 
 pub use loan::Returned;
 pub use read::Urgent;
@@ -26,7 +25,8 @@ pub use read::Urgent;
 use super::credit::Credits;
 use super::{Error, Options};
 use crate::cm;
-use crate::tools::{Key, WakerSlot};
+use crate::ip::Ip;
+use crate::tools::{Key, WakerSlot, copy};
 
 /// How far a connection has come.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -55,10 +55,28 @@ pub(super) enum Phase {
 /// Who answers for a connection.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Owner {
-    Listener(Key),
+    Listener,
     User,
     /// It has been closed, and finishes by itself.
     Nobody,
+}
+
+/// The address of one end. The local one has port 0 until connecting has begun.
+#[derive(Clone, Copy)]
+pub(crate) struct End {
+    pub(super) ip: Ip,
+    pub(super) port: u16,
+}
+
+impl End {
+    const UNKNOWN: Self = Self {
+        ip: Ip::NONE,
+        port: 0,
+    };
+
+    pub(super) fn to_core(self) -> SocketAddr {
+        SocketAddr::new(self.ip.to_core(), self.port)
+    }
 }
 
 /// What a work request is for. It is the top of the tag, above the connection's key.
@@ -95,42 +113,45 @@ impl Work {
     }
 }
 
-/// The state of one socket.
+/// The state of one socket. What is used most comes first, within reach of the shortest loads.
+#[repr(C)]
 pub(crate) struct SocketState<D: Control> {
-    key: Key,
     pub(super) phase: Phase,
-    pub(super) owner: Owner,
-    /// The first thing that went wrong.
-    pub(super) error: Option<Error>,
     /// Whether a call has left work for the next poll.
     pub(super) wants_poll: bool,
+    pub(super) owner: Owner,
+    /// Work requests of every kind that have not completed.
+    outstanding: u8,
+    /// The first thing that went wrong.
+    pub(super) error: Option<Error>,
+    credits: Credits,
+    outgoing: write::Outgoing<D::Buffer>,
+    incoming: read::Incoming<D::Buffer>,
+    key: Key,
     qp: Option<D::Qp>,
     /// Where the work of `qp` completes, or did.
     cq: Option<D::Cq>,
     pool: Option<D::Pool>,
-    /// Work requests of every kind that have not completed.
-    outstanding: u8,
-    credits: Credits,
-    outgoing: write::Outgoing<D::Buffer>,
-    incoming: read::Incoming<D::Buffer>,
     notices: transmit::Notices,
     source: source::Source<D>,
     sink: sink::Sink<D>,
     clock: clock::Clock,
     pub(super) options: Options,
     pub(super) cm: Option<cm::Connection>,
-    pub(super) local: Option<SocketAddr>,
-    pub(super) remote: SocketAddr,
+    /// The listener in whose backlog it counts.
+    pub(super) listener: Option<Key>,
+    pub(super) local: End,
+    pub(super) remote: End,
     pub(super) reader: WakerSlot,
     pub(super) writer: WakerSlot,
 }
 
 impl<D: Control> SocketState<D> {
-    pub(super) fn new(key: Key, owner: Owner, remote: SocketAddr, options: Options) -> Self {
+    pub(super) fn new(key: Key, options: Options) -> Self {
         Self {
             key,
             phase: Phase::Starting,
-            owner,
+            owner: Owner::User,
             error: None,
             wants_poll: false,
             qp: None,
@@ -146,8 +167,9 @@ impl<D: Control> SocketState<D> {
             clock: clock::Clock::new(),
             options,
             cm: None,
-            local: None,
-            remote,
+            listener: None,
+            local: End::UNKNOWN,
+            remote: End::UNKNOWN,
             reader: WakerSlot::new(),
             writer: WakerSlot::new(),
         }
@@ -163,34 +185,34 @@ impl<D: Control> SocketState<D> {
         )
     }
 
-    /// What a call that can do nothing reports. The cause is held back until it is final, and
-    /// until what was received before it has been seen.
+    /// Whether calls report a failure. It is held back until it is final, and until what was
+    /// received before it has been seen.
     #[inline]
-    fn obstacle(&self) -> Error {
-        match self.phase {
-            Phase::Aborting | Phase::Ended => self.error.unwrap_or(Error::WouldBlock),
-            _ => Error::WouldBlock,
-        }
+    fn has_failed(&self) -> bool {
+        matches!(self.phase, Phase::Aborting | Phase::Ended) && self.error.is_some()
     }
 
-    #[inline]
+    /// What a call that can do nothing reports.
+    #[cfg_attr(small, inline(never))]
+    #[cfg_attr(not(small), inline)]
+    fn obstacle(&self) -> Error {
+        self.error
+            .filter(|_| self.has_failed())
+            .unwrap_or(Error::WouldBlock)
+    }
+
+    #[cfg_attr(small, inline(never))]
+    #[cfg_attr(not(small), inline)]
     fn take_buffer(&mut self) -> Option<D::Buffer> {
         self.pool.as_mut()?.take()
     }
 
-    #[inline]
+    #[cfg_attr(small, inline(never))]
+    #[cfg_attr(not(small), inline)]
     fn put_buffer(&mut self, buffer: D::Buffer) {
         if let Some(pool) = &mut self.pool {
             // Only a faulty device hands back a stranger's buffer, and leaking that is safe.
             let _ = pool.put(buffer);
         }
     }
-}
-
-/// Copies as much as fits, and says how much.
-#[inline]
-fn copy(to: &mut [u8], from: &[u8]) -> usize {
-    let from = from.get(..to.len()).unwrap_or(from);
-    // Unlike `copy_from_slice`, this links no panic however it is optimised.
-    from.write_to_prefix(to).map_or(0, |()| from.len())
 }

@@ -3,7 +3,7 @@
 use core::ops::Range;
 
 use heapless::Deque;
-use tavor_ib::verbs::Control;
+use tavor_ib::verbs::{Buffer, Control};
 
 use super::{Phase, SocketState, copy};
 use crate::sdp::Error;
@@ -36,7 +36,7 @@ pub(super) struct Incoming<B> {
     chunks: Deque<Chunk<B>, MAX_RECEIVE_BUFFERS>,
 }
 
-impl<B> Incoming<B> {
+impl<B: Buffer> Incoming<B> {
     pub(super) const fn new() -> Self {
         Self {
             unread: 0,
@@ -68,6 +68,16 @@ impl<B> Incoming<B> {
         }
     }
 
+    /// The unread bytes of the oldest message, or none.
+    #[cfg_attr(small, inline(never))]
+    #[cfg_attr(not(small), inline)]
+    pub(super) fn front(&self) -> &[u8] {
+        let chunk = self.chunks.front();
+        chunk
+            .and_then(|it| it.buffer.get(it.start.into()..it.end.into()))
+            .unwrap_or_default()
+    }
+
     pub(super) fn pop(&mut self) -> Option<B> {
         Some(self.chunks.pop_front()?.buffer)
     }
@@ -93,21 +103,22 @@ impl<D: Control> SocketState<D> {
 
     #[inline]
     pub(crate) fn is_readable(&self) -> bool {
-        let news = self.incoming.unread > 0 || self.nothing_to_read() != Err(Error::WouldBlock);
+        let news = self.incoming.unread > 0 || self.incoming.closed || self.has_failed();
         self.sink.is_ready().unwrap_or(true) && (news || self.sink.is_cancelled())
     }
 
     #[inline]
     pub(crate) fn read(&mut self, into: &mut [u8]) -> Result<usize, Error> {
-        if into.is_empty() {
-            return Ok(0);
-        }
-        let mut read = self.read_with(|bytes| copy(into, bytes))?;
-        while let Some(rest @ [_, ..]) = into.get_mut(read..)
-            && self.incoming.urgent != Some(Urgent::After(0))
-            && let Ok(more @ 1..) = self.read_with(|bytes| copy(rest, bytes))
-        {
-            read += more;
+        let mut read = 0;
+        while let Some(rest @ [_, ..]) = into.get_mut(read..) {
+            match self.read_with(|bytes| copy(rest, bytes)) {
+                Ok(more @ 1..) => read += more,
+                nothing if read == 0 => return nothing,
+                _ => break,
+            }
+            if self.incoming.urgent == Some(Urgent::After(0)) {
+                break;
+            }
         }
         Ok(read)
     }
@@ -127,37 +138,34 @@ impl<D: Control> SocketState<D> {
         if self.sink.is_ready().is_some() {
             return Err(Error::Lent);
         }
-        let limit = match self.incoming.urgent {
-            Some(Urgent::After(before @ 1..)) => before,
-            _ => usize::MAX,
-        };
-        let Some(taken) = self.consume(limit, take) else {
+        let mut bytes = self.incoming.front();
+        if bytes.is_empty() {
             self.wants_poll |= self.sink.decline();
             return self.nothing_to_read();
-        };
+        }
+        if let Some(Urgent::After(before @ 1..)) = self.incoming.urgent {
+            bytes = bytes.get(..before).unwrap_or(bytes);
+        }
+        let taken = take(bytes).min(bytes.len());
+        self.consume(taken);
         self.incoming.deliver(taken);
         Ok(taken)
     }
 
-    /// Shows `take` up to `limit` bytes of the oldest message, if there is one.
-    #[inline]
-    pub(super) fn consume(
-        &mut self,
-        limit: usize,
-        take: impl FnOnce(&[u8]) -> usize,
-    ) -> Option<usize> {
-        let chunk = self.incoming.chunks.front_mut()?;
-        let bytes = chunk.buffer.get(chunk.start.into()..chunk.end.into())?;
-        let bytes = bytes.get(..limit).unwrap_or(bytes);
-        let taken = take(bytes).min(bytes.len());
-        chunk.start += taken as u16;
-        if chunk.start == chunk.end {
-            let buffer = self.incoming.pop()?;
-            self.return_receive_buffer(buffer);
-            // The update waits for the poll, by when more may be free or a reply may carry it.
-            self.wants_poll |= self.credits.update_due() && self.phase == Phase::Open;
+    /// Drops that many of the bytes of [`Incoming::front`].
+    #[cfg_attr(small, inline(never))]
+    #[cfg_attr(not(small), inline)]
+    pub(super) fn consume(&mut self, length: usize) {
+        if let Some(chunk) = self.incoming.chunks.front_mut() {
+            chunk.start += length as u16;
+            if chunk.start == chunk.end
+                && let Some(buffer) = self.incoming.pop()
+            {
+                self.return_receive_buffer(buffer);
+                // The update waits for the poll, by when more may be free or a reply may carry it.
+                self.wants_poll |= self.credits.update_due() && self.phase == Phase::Open;
+            }
         }
-        Some(taken)
     }
 
     #[inline]

@@ -166,12 +166,11 @@ impl<D: Control> SocketState<D> {
 
     /// Moves bytes that came by send into the lent buffer.
     fn fill_lent_buffer(&mut self) {
-        if let Some(mut loan) = self.sink.loan.take() {
-            while let Some(length @ 1..) = self.consume(usize::MAX, |from| copy(loan.bytes(), from))
-            {
-                loan.advance(length);
-            }
-            self.sink.loan = Some(loan);
+        while let Some(loan) = &mut self.sink.loan
+            && let length @ 1.. = copy(loan.bytes(), self.incoming.front())
+        {
+            loan.advance(length);
+            self.consume(length);
         }
     }
 
@@ -285,6 +284,6 @@ impl<D: Control> SocketState<D> {
             return Ok(false);
         };
         let advert = Extension::advert(memory, loan.extent as u32, self.sink.non_discards);
-        self.send_control(device, Kind::SinkAvail, Flags::new(), advert)
+        self.send_control(device, Kind::SinkAvail, Flags::new(), &advert)
     }
 }

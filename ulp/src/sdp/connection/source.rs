@@ -186,9 +186,11 @@ impl<D: Control> SocketState<D> {
     }
 
     fn copy_lent_bytes(&mut self) -> Option<()> {
-        let mut loan = self.source.loan.take()?;
-        let copied = self.append(false, |room| copy(room, loan.bytes()));
-        self.source.loan.insert(loan).advance(copied?);
+        self.open_draft()?;
+        let loan = self.source.loan.as_mut()?;
+        let copied = copy(self.outgoing.room(), loan.bytes());
+        loan.advance(copied);
+        self.add_to_draft(copied, false);
         Some(())
     }
 
@@ -216,16 +218,15 @@ impl<D: Control> SocketState<D> {
     }
 
     fn advertise_source(&mut self, device: &mut D) -> Result<bool, Error> {
-        let Some(mut loan) = self.source.loan.take() else {
+        let Some(loan) = &mut self.source.loan else {
             return Ok(false);
         };
-        let message = (loan.grant(device, RemoteAccess::READ))
-            .map(|memory| self.draft_advert(&mut loan, memory));
-        self.source.loan = Some(loan);
-        let Some(message) = message else {
+        let Some(memory) = loan.grant(device, RemoteAccess::READ) else {
             return Ok(true);
         };
-        self.post(device, Kind::SrcAvail, Flags::new(), message?)?;
+        let extension = Extension::advert(memory, loan.extent as u32, 0);
+        let message = self.draft_advert(&extension)?;
+        self.post(device, Kind::SrcAvail, Flags::new(), message)?;
         self.source.advert = Some(Advert {
             sequence: self.credits.last_sent(),
             cancelled: false,
@@ -234,25 +235,20 @@ impl<D: Control> SocketState<D> {
         Ok(true)
     }
 
-    fn draft_advert(
-        &mut self,
-        loan: &mut Loan<D>,
-        memory: RemoteMemory,
-    ) -> Result<Part<D::Buffer>, Error> {
+    fn draft_advert(&mut self, extension: &Extension) -> Result<Part<D::Buffer>, Error> {
         let start = Kind::SrcAvail.headers();
         let end = match self.source.mode {
             Mode::Combined => (start + INLINE).min(self.outgoing.message_size.into()),
             _ => start,
         };
-        let extension = Extension::advert(memory, loan.extent as u32, 0);
         let mut buffer = self.start_message(Kind::SrcAvail, extension)?;
-        if let (Some(region), Some(inline)) = (loan.region(), buffer.get_mut(start..end))
-            && let Err(error) = region.read(0, inline)
-        {
-            self.return_send_buffer(buffer);
-            return Err(error.into());
+        if let (Some(loan), Some(inline)) = (&mut self.source.loan, buffer.get_mut(start..end)) {
+            if let Some(Err(error)) = loan.region().map(|region| region.read(0, inline)) {
+                self.return_send_buffer(buffer);
+                return Err(error.into());
+            }
+            loan.advance(inline.len());
         }
-        loan.advance(end.saturating_sub(start));
         Ok(Part::prefix(buffer, end))
     }
 

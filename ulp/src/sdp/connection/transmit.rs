@@ -58,7 +58,7 @@ impl<D: Control> SocketState<D> {
                 return Ok(false);
             }
             self.notices.pop_front();
-            return self.send_control(device, kind, flags, Extension::new(value));
+            return self.send_control(device, kind, flags, &Extension::new(value));
         }
         let lending = !self.source.is_finished();
         if lending && self.serve_source(device)? {
@@ -69,10 +69,7 @@ impl<D: Control> SocketState<D> {
         if self.credits.allow(Class::Payload) {
             // A part-filled message gathers more writes only while the wire is busy anyway.
             let hurry = outgoing.in_flight == 0 || outgoing.closing != Closing::No;
-            let open = |_: &mut _| hurry || lending || update_due;
-            if let Some(draft) =
-                (outgoing.sealed.pop_front()).or_else(|| outgoing.open.take_if(open))
-            {
+            if let Some(draft) = outgoing.take_draft(hurry || lending || update_due) {
                 let flags = Flags::new().with_urgent(draft.urgent);
                 let flags = flags.with_urgent_pending(draft.urgent);
                 let message = Part::prefix(draft.buffer, draft.end.into());
@@ -85,7 +82,7 @@ impl<D: Control> SocketState<D> {
         };
         let update = update_due && self.can_send(Class::Control) && !self.is_closed_both_ways();
         match kind.or_else(|| update.then(|| self.update_carrier())?) {
-            Some(kind) => self.send_control(device, kind, Flags::new(), Extension::new(0)),
+            Some(kind) => self.send_control(device, kind, Flags::new(), &Extension::new(0)),
             None => Ok(false),
         }
     }
@@ -126,7 +123,7 @@ impl<D: Control> SocketState<D> {
         device: &mut D,
         kind: Kind,
         flags: Flags,
-        extension: Extension,
+        extension: &Extension,
     ) -> Result<bool, Error> {
         let buffer = self.start_message(kind, extension)?;
         self.post(device, kind, flags, Part::prefix(buffer, kind.headers()))
@@ -136,7 +133,7 @@ impl<D: Control> SocketState<D> {
     pub(super) fn start_message(
         &mut self,
         kind: Kind,
-        extension: Extension,
+        extension: &Extension,
     ) -> Result<D::Buffer, Error> {
         let mut buffer = self.take_buffer().ok_or(verbs::Error::OutOfMemory)?;
         self.outgoing.held += 1;

@@ -1,7 +1,7 @@
 //! Bytes from the user, gathered into messages.
 
 use heapless::Deque;
-use tavor_ib::verbs::Control;
+use tavor_ib::verbs::{Buffer, Control};
 
 use super::{Phase, SocketState, copy};
 use crate::sdp::Error;
@@ -27,9 +27,8 @@ pub(super) enum Closing {
     Acknowledged,
 }
 
+#[repr(C)]
 pub(super) struct Outgoing<B> {
-    /// The message that writes are added to. It always has some payload and some room.
-    pub(super) open: Option<Draft<B>>,
     /// The longest message that both ends have buffers for.
     pub(super) message_size: u16,
     /// How many buffers the drafts and posted messages hold, and how many they may. Control
@@ -39,14 +38,16 @@ pub(super) struct Outgoing<B> {
     /// Posted messages of the stream that the peer's adapter has not acknowledged.
     pub(super) in_flight: u8,
     pub(super) closing: Closing,
-    /// The number of our DisConn, and whether it is known to have arrived.
-    pub(super) last: u32,
+    /// Whether our DisConn is known to have arrived, and its number.
     pub(super) delivered: bool,
+    pub(super) last: u32,
+    /// The message that writes are added to. It always has some payload and some room.
+    pub(super) open: Option<Draft<B>>,
     /// The messages before `open`.
-    pub(super) sealed: Deque<Draft<B>, MAX_SEND_BUFFERS>,
+    sealed: Deque<Draft<B>, MAX_SEND_BUFFERS>,
 }
 
-impl<B> Outgoing<B> {
+impl<B: Buffer> Outgoing<B> {
     pub(super) const fn new() -> Self {
         Self {
             open: None,
@@ -59,6 +60,25 @@ impl<B> Outgoing<B> {
             delivered: false,
             sealed: Deque::new(),
         }
+    }
+
+    /// What is left of the open message.
+    #[cfg_attr(small, inline(never))]
+    #[cfg_attr(not(small), inline)]
+    pub(super) fn room(&mut self) -> &mut [u8] {
+        let (draft, size) = (self.open.as_mut(), self.message_size.into());
+        draft
+            .and_then(|it| it.buffer.get_mut(it.end.into()..size))
+            .unwrap_or_default()
+    }
+
+    /// Takes the oldest draft, but the open one only if `even_open`.
+    #[cfg_attr(small, inline(never))]
+    #[cfg_attr(not(small), inline)]
+    pub(super) fn take_draft(&mut self, even_open: bool) -> Option<Draft<B>> {
+        self.sealed
+            .pop_front()
+            .or_else(|| self.open.take_if(|_| even_open))
     }
 
     /// Whether every draft has been posted.
@@ -77,13 +97,12 @@ impl<D: Control> SocketState<D> {
     /// Why the user may not add to the stream, room apart.
     #[inline]
     pub(super) fn check_writable(&self) -> Result<(), Error> {
-        if self.phase == Phase::Open && self.outgoing.closing == Closing::No {
-            return Ok(());
+        match self.outgoing.closing {
+            Closing::No if self.phase == Phase::Open => Ok(()),
+            Closing::No => Err(self.obstacle()),
+            _ if self.has_failed() => Err(self.obstacle()),
+            _ => Err(Error::Shutdown),
         }
-        Err(match self.obstacle() {
-            Error::WouldBlock if self.outgoing.closing != Closing::No => Error::Shutdown,
-            obstacle => obstacle,
-        })
     }
 
     #[inline]
@@ -91,10 +110,11 @@ impl<D: Control> SocketState<D> {
         let outgoing = &self.outgoing;
         match self.source.loan() {
             Some(_) => self.source.is_finished() || self.phase == Phase::Ended,
-            None => match self.check_writable() {
-                Ok(()) => outgoing.open.is_some() || outgoing.held < outgoing.limit,
-                Err(error) => error != Error::WouldBlock,
-            },
+            None if outgoing.closing != Closing::No => true,
+            None if self.phase == Phase::Open => {
+                outgoing.open.is_some() || outgoing.held < outgoing.limit
+            }
+            None => self.has_failed(),
         }
     }
 
@@ -103,11 +123,13 @@ impl<D: Control> SocketState<D> {
         if bytes.is_empty() {
             return self.check_writable().map(|()| 0);
         }
-        let mut written = self.write_with(device, false, |room| copy(room, bytes))?;
-        while let Some(rest @ [_, ..]) = bytes.get(written..)
-            && let Ok(more) = self.write_with(device, false, |room| copy(room, rest))
-        {
-            written += more;
+        let mut written = 0;
+        while let Some(rest @ [_, ..]) = bytes.get(written..) {
+            match self.write_with(device, false, |room| copy(room, rest)) {
+                Ok(more) => written += more,
+                Err(error) if written == 0 => return Err(error),
+                Err(_) => break,
+            }
         }
         Ok(written)
     }
@@ -121,10 +143,12 @@ impl<D: Control> SocketState<D> {
         fill: impl FnOnce(&mut [u8]) -> usize,
     ) -> Result<usize, Error> {
         self.check_writable()?;
-        if !self.source.is_finished() {
+        if !self.source.is_finished() || self.open_draft().is_none() {
             return Err(Error::WouldBlock);
         }
-        let written = self.append(urgent, fill).ok_or(Error::WouldBlock)?;
+        let room = self.outgoing.room();
+        let written = room.len().min(fill(room));
+        self.add_to_draft(written, urgent);
         if self.outgoing.in_flight == 0 || self.outgoing.open.is_none() {
             self.transmit(device);
         }
@@ -141,31 +165,25 @@ impl<D: Control> SocketState<D> {
         Ok(())
     }
 
-    /// Lets `fill` add to the open message, unless no buffer is free for one.
-    #[inline]
-    pub(super) fn append(
-        &mut self,
-        urgent: bool,
-        fill: impl FnOnce(&mut [u8]) -> usize,
-    ) -> Option<usize> {
-        if self.outgoing.open.is_none() {
-            self.open_draft()?;
+    /// Accounts for bytes that have been put into [`Outgoing::room`].
+    #[cfg_attr(small, inline(never))]
+    #[cfg_attr(not(small), inline)]
+    pub(super) fn add_to_draft(&mut self, length: usize, urgent: bool) {
+        if let Some(draft) = &mut self.outgoing.open {
+            (draft.end, draft.urgent) = (draft.end + length as u16, urgent);
+            if draft.end == self.outgoing.message_size || urgent || draft.end == HEADER as u16 {
+                self.seal_draft();
+            }
         }
-        let size = usize::from(self.outgoing.message_size);
-        let draft = self.outgoing.open.as_mut()?;
-        let room = draft.buffer.get_mut(draft.end.into()..size)?;
-        let length = room.len();
-        let written = fill(room).min(length);
-        draft.end += written as u16;
-        if written == length || urgent || usize::from(draft.end) == HEADER {
-            draft.urgent = urgent;
-            self.seal_draft();
-        }
-        Some(written)
     }
 
-    #[inline]
-    fn open_draft(&mut self) -> Option<()> {
+    /// Makes sure of an open message, unless no buffer is free for one.
+    #[cfg_attr(small, inline(never))]
+    #[cfg_attr(not(small), inline)]
+    pub(super) fn open_draft(&mut self) -> Option<()> {
+        if self.outgoing.open.is_some() {
+            return Some(());
+        }
         if self.outgoing.held >= self.outgoing.limit {
             return None;
         }
@@ -216,9 +234,9 @@ impl<D: Control> SocketState<D> {
             self.outgoing.closing = Closing::Wanted;
             self.transmit(device);
         }
-        match self.obstacle() {
-            Error::WouldBlock => Ok(()),
-            error => Err(error),
+        match self.has_failed() {
+            true => Err(self.obstacle()),
+            false => Ok(()),
         }
     }
 }

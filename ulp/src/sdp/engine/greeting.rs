@@ -1,7 +1,6 @@
 //! Setting connections up, and the connection manager's news of them.
 
-use core::net::SocketAddr;
-
+use tavor_ib::Qpn;
 use tavor_ib::verbs::{Control, RemoteAccess};
 use zerocopy::IntoBytes;
 
@@ -29,12 +28,14 @@ const OPTIONS: cm::Options = cm::Options {
 
 impl<D: Control> Sdp<'_, D> {
     /// Makes a socket, which the next poll starts on.
-    pub(crate) fn create(&mut self, owner: Owner, remote: SocketAddr) -> Result<Key, Error> {
-        let key = self.sockets.next_key().ok_or(Error::Full)?;
-        let socket = SocketState::new(key, owner, remote, self.config.options);
-        self.sockets.insert(socket).map_err(|_| Error::Full)?;
+    #[inline(never)]
+    pub(crate) fn create(&mut self) -> Option<(Key, &mut SocketState<D>)> {
+        let key = self.sockets.next_key()?;
+        self.sockets
+            .insert(SocketState::new(key, self.config.options))
+            .ok()?;
         self.busy.push(&mut self.sockets, key);
-        Ok(key)
+        Some((key, self.sockets.get_mut(key)?))
     }
 
     fn greeting(&self, version: u8) -> Greeting {
@@ -46,39 +47,40 @@ impl<D: Control> Sdp<'_, D> {
     }
 
     /// Makes a socket's buffers and queue pair, for the manager to connect.
-    fn equip<'a>(
+    fn equip(
         &mut self,
         device: &mut D,
         key: Key,
-        private_data: &'a [u8],
-    ) -> Result<(&mut SocketState<D>, Endpoint<'a, D::Qp>), Error> {
+    ) -> Result<(&mut SocketState<D>, (D::Qp, Qpn)), Error> {
         let cq = self.cq(device, key)?;
         let socket = self.sockets.get_mut(key).ok_or(Error::Closed)?;
-        let (qp, qpn) = socket.equip(device, &self.config, cq)?;
-        let endpoint = Endpoint {
-            qp,
-            qpn,
-            private_data,
-            options: OPTIONS,
-        };
-        Ok((socket, endpoint))
+        let qp = socket.equip(device, &self.config, cq)?;
+        Ok((socket, qp))
     }
 
-    /// Looks for a socket's peer and, if it is found, sends Hello.
-    pub(super) fn request(
+    /// Makes a socket's request or reply, if that is its chore.
+    pub(super) fn greet(
         &mut self,
         cx: &mut Context<'_, '_, D>,
         resolver: &mut impl Resolver<D>,
         key: Key,
-    ) {
-        if let Err(error) = self.try_request(cx, resolver, key)
-            && let Some(socket) = self.sockets.get_mut(key)
-        {
-            socket.fail(error);
+    ) -> Option<()> {
+        let outcome = match self.sockets.get_mut(key)?.phase {
+            Phase::Starting => self.request(cx, resolver, key),
+            Phase::Requested => self.reply(cx, resolver, key),
+            _ => Ok(()),
+        };
+        let (error, socket) = (outcome.err()?, self.sockets.get_mut(key)?);
+        match socket.phase {
+            Phase::Requested => reject(cx, socket, error),
+            _ => socket.fail(error),
         }
+        Some(())
     }
 
-    fn try_request(
+    /// Looks for a socket's peer and, if it is found, sends Hello.
+    #[inline(never)]
+    fn request(
         &mut self,
         cx: &mut Context<'_, '_, D>,
         resolver: &mut impl Resolver<D>,
@@ -86,11 +88,14 @@ impl<D: Control> Sdp<'_, D> {
     ) -> Result<(), Error> {
         let greeting = self.greeting(self.config.version as u8);
         let socket = self.sockets.get_mut(key).ok_or(Error::Closed)?;
-        let destination = socket.remote.ip();
-        let address = resolver.source(destination).ok_or(Error::Unreachable)?;
-        let source = SocketAddr::new(address, FIRST_DYNAMIC_PORT | key.position() as u16);
-        socket.local = Some(source);
-        let path = match resolver.resolve(cx, destination) {
+        let destination = socket.remote.ip.to_core();
+        socket.local.ip = resolver
+            .source(destination)
+            .ok_or(Error::Unreachable)?
+            .into();
+        socket.local.port = FIRST_DYNAMIC_PORT | key.position() as u16;
+        let resolution = resolver.resolve(cx, destination);
+        let path = match &resolution {
             Resolution::Found(path) => path,
             Resolution::Unreachable => return Err(Error::Unreachable),
             Resolution::Pending => {
@@ -99,15 +104,11 @@ impl<D: Control> Sdp<'_, D> {
                 return Ok(());
             }
         };
-        let hello = Hello {
-            greeting,
-            source,
-            destination,
-        };
-        let hello = hello.emit();
-        let (socket, endpoint) = self.equip(cx.device, key, hello.as_bytes())?;
-        let service = wire::service(socket.remote.port());
-        match cx.connect(&path, service, &endpoint, Token(key.to_bits())) {
+        let hello = Hello::new(greeting, &socket.local, &socket.remote.ip);
+        let (socket, qp) = self.equip(cx.device, key)?;
+        let endpoint = endpoint(qp, hello.as_bytes());
+        let service = wire::service(socket.remote.port);
+        match cx.connect(path, service, &endpoint, Token(key.to_bits())) {
             Ok(connection) => socket.cm = Some(connection),
             // Connections that have just ended still hold the manager's slots, or the link blinked.
             Err(crate::Error::Full | crate::Error::PortDown) => {
@@ -119,43 +120,29 @@ impl<D: Control> Sdp<'_, D> {
         socket.await_greeting(cx.device)
     }
 
-    /// Answers a Hello, with HelloAck or a rejection.
-    pub(super) fn reply(
-        &mut self,
-        cx: &mut Context<'_, '_, D>,
-        resolver: &mut impl Resolver<D>,
-        key: Key,
-    ) {
-        if let Err(error) = self.try_reply(cx, resolver, key)
-            && let Some(socket) = self.sockets.get_mut(key)
-        {
-            reject(cx, socket, error);
-        }
-    }
-
-    fn try_reply(
+    /// Answers a Hello with HelloAck.
+    #[inline(never)]
+    fn reply(
         &mut self,
         cx: &mut Context<'_, '_, D>,
         resolver: &mut impl Resolver<D>,
         key: Key,
     ) -> Result<(), Error> {
         let socket = self.sockets.get_mut(key).ok_or(Error::Closed)?;
-        let (Some(connection), Owner::Listener(listener)) = (socket.cm, socket.owner) else {
+        let (Some(connection), Some(listener)) = (socket.cm, socket.listener) else {
             return Err(Error::Closed);
         };
-        let port = self.listeners.get(listener).ok_or(Error::Closed)?.port;
+        socket.local.port = self.listeners.get(listener).ok_or(Error::Closed)?.port;
         let peer = cx.peer(connection).ok_or(Error::Reset)?;
-        let hello = Hello::parse(peer.private_data)?;
-        if !resolver.is_local(hello.destination, &peer.path) {
+        let greeting = Hello::parse(peer.private_data, &mut socket.remote, &mut socket.local.ip)?;
+        if !resolver.is_local(socket.local.ip.to_core(), &peer.path) {
             return Err(Error::Refused);
         }
-        socket.local = Some(SocketAddr::new(hello.destination, port));
-        socket.remote = hello.source;
-
-        let ack = self.greeting(hello.greeting.version).emit_ack();
-        let (socket, endpoint) = self.equip(cx.device, key, ack.as_bytes())?;
+        let ack = self.greeting(greeting.version).emit_ack();
+        let (socket, qp) = self.equip(cx.device, key)?;
+        let endpoint = endpoint(qp, ack.as_bytes());
         cx.accept(connection, &endpoint, Token(key.to_bits()))?;
-        socket.greet(hello.greeting, &cx.peer(connection).ok_or(Error::Reset)?);
+        socket.greet(greeting, &cx.peer(connection).ok_or(Error::Reset)?);
         socket.await_greeting(cx.device)
     }
 
@@ -189,6 +176,15 @@ impl<D: Control> Sdp<'_, D> {
             _ => {}
         }
         self.busy.push(&mut self.sockets, key);
+    }
+}
+
+fn endpoint<Qp>((qp, qpn): (Qp, Qpn), private_data: &[u8]) -> Endpoint<'_, Qp> {
+    Endpoint {
+        qp,
+        qpn,
+        private_data,
+        options: OPTIONS,
     }
 }
 
@@ -227,7 +223,7 @@ fn closed<D: Control>(
     let error = match cause {
         Cause::Device(error) => return socket.fail(error.into()),
         Cause::TimedOut | Cause::PathLost if requesting => {
-            resolver.forget(socket.remote.ip());
+            resolver.forget(socket.remote.ip.to_core());
             return socket.pause(cx);
         }
         Cause::Stale

@@ -1,6 +1,5 @@
 //! Listeners and their backlogs.
 
-use core::net::{Ipv4Addr, SocketAddr};
 use core::task::Waker;
 
 use tavor_ib::verbs::Control;
@@ -9,7 +8,7 @@ use super::{News, Sdp};
 use crate::cm::{self, Listen, RejectReason};
 use crate::sdp::connection::{Owner, Phase};
 use crate::sdp::{Error, wire};
-use crate::tools::{Key, WakerSlot};
+use crate::tools::{Key, WakerSlot, Walk};
 use crate::{Context, Token};
 
 /// Tells a listener's token from a socket's.
@@ -52,15 +51,19 @@ impl<D: Control> Sdp<'_, D> {
 
     /// Stops listening, and resets the connections that were not accepted.
     pub(crate) fn unlisten(&mut self, cx: &mut Context<'_, '_, D>, key: Key) {
-        let Some(mut listener) = self.listeners.remove(key) else {
+        let Some(listener) = self.listeners.get_mut(key) else {
             return;
         };
         cx.unlisten(listener.cm);
         listener.acceptor.wake();
         while listener.established.pop(&mut self.sockets).is_some() {}
-        for position in 0..self.sockets.capacity() {
-            if let Some(socket) = self.sockets.key_at(position)
-                && self.sockets.get(socket).map(|it| it.owner) == Some(Owner::Listener(key))
+        self.listeners.discard(key);
+        let mut walk = Walk::START;
+        while let Some(socket) = walk.next(&self.sockets) {
+            if self
+                .sockets
+                .get_mut(socket)
+                .is_some_and(|it| it.listener == Some(key))
             {
                 self.discard(cx, socket);
             }
@@ -75,9 +78,9 @@ impl<D: Control> Sdp<'_, D> {
             }
             return Err(Error::WouldBlock);
         };
-        self.leave_backlog(Owner::Listener(listener));
+        state.room = state.room.saturating_add(1);
         if let Some(socket) = self.sockets.get_mut(key) {
-            socket.owner = Owner::User;
+            (socket.owner, socket.listener) = (Owner::User, None);
         }
         self.ready.push(&mut self.sockets, key);
         Ok(key)
@@ -90,28 +93,22 @@ impl<D: Control> Sdp<'_, D> {
 
     /// Gives a request a place in the backlog, or tells the peer to try again.
     pub(super) fn admit(&mut self, cx: &mut Context<'_, '_, D>, key: Key, request: cm::Connection) {
-        let room = self
-            .listeners
-            .get(key)
-            .and_then(|it| it.room.checked_sub(1));
-        let unknown = SocketAddr::new(Ipv4Addr::UNSPECIFIED.into(), 0);
-        if let Some(room) = room
-            && let Ok(socket) = self.create(Owner::Listener(key), unknown)
-            && let (Some(listener), Some(socket)) =
-                (self.listeners.get_mut(key), self.sockets.get_mut(socket))
+        if self.listeners.get_mut(key).is_some_and(|it| it.room > 0)
+            && let Some((_, socket)) = self.create()
         {
-            listener.room = room;
+            (socket.owner, socket.listener) = (Owner::Listener, Some(key));
             (socket.phase, socket.cm) = (Phase::Requested, Some(request));
+            if let Some(listener) = self.listeners.get_mut(key) {
+                listener.room -= 1;
+            }
         } else {
             // The request may have been withdrawn meanwhile, and then needs no answer.
             let _ = cx.reject(request, RejectReason::NO_RESOURCES, &[]);
         }
     }
 
-    pub(super) fn leave_backlog(&mut self, owner: Owner) {
-        if let Owner::Listener(key) = owner
-            && let Some(listener) = self.listeners.get_mut(key)
-        {
+    pub(super) fn leave_backlog(&mut self, listener: Option<Key>) {
+        if let Some(listener) = listener.and_then(|key| self.listeners.get_mut(key)) {
             listener.room = listener.room.saturating_add(1);
         }
     }
@@ -124,7 +121,7 @@ impl<D: Control> Sdp<'_, D> {
             return;
         };
         socket.establish();
-        if let Owner::Listener(listener) = socket.owner
+        if let Some(listener) = socket.listener
             && let Some(listener) = self.listeners.get_mut(listener)
         {
             listener.established.push(&mut self.sockets, key);

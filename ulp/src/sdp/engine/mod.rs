@@ -13,7 +13,8 @@ pub(super) use listener::ListenerState;
 
 use super::connection::{Owner, Phase, SocketState};
 use super::{Config, Error, Storage};
-use crate::tools::{Key, Queue, Store, Table};
+use crate::teardown::destroy_cq;
+use crate::tools::{Key, NEVER, Queue, Table, Walk};
 use crate::{Context, Resolver};
 
 /// How many completions one poll takes from each queue.
@@ -51,8 +52,8 @@ impl<'s, D: Control> Sdp<'s, D> {
     /// The protocol with room for no socket and no listener.
     pub(crate) fn off() -> Self {
         Self {
-            sockets: Table::new(Store::Borrowed(&mut [])),
-            listeners: Table::new(Store::Borrowed(&mut [])),
+            sockets: Table::empty(),
+            listeners: Table::empty(),
             config: Config::DEFAULT,
             cqs: heapless::Vec::new(),
             failed_cqs: 0,
@@ -64,17 +65,17 @@ impl<'s, D: Control> Sdp<'s, D> {
         }
     }
 
-    pub(crate) fn new(
-        cx: &mut Context<'_, '_, D>,
+    /// Gives [`Self::off`] its settings and its room.
+    pub(crate) fn enable(
+        &mut self,
+        device: &D,
         config: Config,
         storage: Storage<'s, D>,
-    ) -> Result<Self, Error> {
-        Ok(Self {
-            config: config.fit(&cx.device.limits())?,
-            sockets: Table::new(storage.sockets),
-            listeners: Table::new(storage.listeners),
-            ..Self::off()
-        })
+    ) -> Result<(), Error> {
+        self.config = config.fit(&device.limits())?;
+        self.sockets = Table::new(storage.sockets);
+        self.listeners = Table::new(storage.listeners);
+        Ok(())
     }
 
     /// Does a bounded amount of work, and says whether there was any.
@@ -91,18 +92,13 @@ impl<'s, D: Control> Sdp<'s, D> {
         }
         worked |= self.take_completions(cx);
         if self.awaited.take_if(|it| *it != resolver.epoch()).is_some() {
-            self.for_each(|socket| {
-                if socket.phase == Phase::Resolving {
-                    socket.phase = Phase::Starting;
-                    socket.wants_poll = true;
-                }
-            });
+            self.resume_searches();
         }
         while let Some(key) = self.busy.pop(&mut self.sockets) {
             self.attend(cx, key);
             worked = true;
         }
-        if self.sockets.is_due(cx.now) || !self.chores.is_empty() {
+        if self.sockets.poll_at() <= cx.now || !self.chores.is_empty() {
             self.keep_house(cx, resolver);
             worked = true;
         }
@@ -110,10 +106,10 @@ impl<'s, D: Control> Sdp<'s, D> {
     }
 
     #[inline]
-    pub(crate) fn poll_at(&self) -> Option<Instant> {
+    pub(crate) fn poll_at(&self) -> Instant {
         match self.behind || !self.busy.is_empty() || !self.chores.is_empty() {
-            true => Some(Instant::ZERO),
-            false => self.sockets.next_deadline(),
+            true => Instant::ZERO,
+            false => self.sockets.poll_at(),
         }
     }
 
@@ -121,19 +117,16 @@ impl<'s, D: Control> Sdp<'s, D> {
         (self.cqs.iter()).try_for_each(|&cq| device.arm(cq, Notify::Next))
     }
 
-    /// Resets every connection and frees everything.
-    pub(crate) fn shutdown(mut self, cx: &mut Context<'_, '_, D>) -> Result<(), verbs::Error> {
-        for position in 0..self.listeners.capacity() {
-            if let Some(key) = self.listeners.key_at(position) {
-                self.unlisten(cx, key);
-            }
+    /// Resets every connection and frees everything. It can then only be dropped.
+    pub(crate) fn shutdown(&mut self, cx: &mut Context<'_, '_, D>) -> Result<(), verbs::Error> {
+        let (mut listeners, mut sockets) = (Walk::START, Walk::START);
+        while let Some(key) = listeners.next(&self.listeners) {
+            self.unlisten(cx, key);
         }
-        for position in 0..self.sockets.capacity() {
-            if let Some(key) = self.sockets.key_at(position) {
-                self.discard(cx, key);
-            }
+        while let Some(key) = sockets.next(&self.sockets) {
+            self.discard(cx, key);
         }
-        let destroyed = self.cqs.iter().map(|&cq| cx.device.destroy_cq(cq));
+        let destroyed = self.cqs.iter().map(|&cq| destroy_cq(cx.device, cq));
         destroyed.fold(Ok(()), Result::and)
     }
 
@@ -152,7 +145,7 @@ impl<'s, D: Control> Sdp<'s, D> {
                     Ok(None) => break,
                     Err(error) => {
                         // Somebody's completion is lost, and nothing says whose.
-                        self.for_each(|socket| socket.fail(error.into()));
+                        self.fail_sockets(cq, error);
                         break;
                     }
                 }
@@ -191,17 +184,16 @@ impl<'s, D: Control> Sdp<'s, D> {
         }
     }
 
-    /// Changes any sockets, for what is too rare to deserve an index.
+    /// Has the sockets that wait for the resolver ask it again.
     #[cold]
-    fn for_each(&mut self, mut change: impl FnMut(&mut SocketState<D>)) {
-        for position in 0..self.sockets.capacity() {
-            if let Some(key) = self.sockets.key_at(position)
-                && let Some(socket) = self.sockets.get_mut(key)
+    fn resume_searches(&mut self) {
+        let mut walk = Walk::START;
+        while let Some(key) = walk.next(&self.sockets) {
+            if let Some(socket) = self.sockets.get_mut(key)
+                && socket.phase == Phase::Resolving
             {
-                change(socket);
-                if socket.wants_poll {
-                    self.busy.push(&mut self.sockets, key);
-                }
+                socket.phase = Phase::Starting;
+                self.busy.push(&mut self.sockets, key);
             }
         }
     }
@@ -226,8 +218,8 @@ impl<'s, D: Control> Sdp<'s, D> {
             Phase::Starting | Phase::Requested | Phase::Ending
         );
         if retime {
-            let deadline = Instant::earliest(socket.deadline(), self.sockets.deadline(key));
-            self.sockets.set_deadline(key, deadline);
+            let deadline = socket.deadline().min(self.sockets.due_at(key));
+            self.sockets.schedule(key, deadline);
         }
         if news {
             self.ready.push(&mut self.sockets, key);
@@ -247,7 +239,7 @@ impl<'s, D: Control> Sdp<'s, D> {
             if let Some(socket) = self.sockets.get_mut(key) {
                 socket.expire(cx.device, cx.now);
                 let (deadline, busy) = (socket.deadline(), socket.wants_poll);
-                self.sockets.set_deadline(key, deadline);
+                self.sockets.schedule(key, deadline);
                 if busy {
                     self.attend(cx, key);
                 }
@@ -257,11 +249,7 @@ impl<'s, D: Control> Sdp<'s, D> {
             && cx.spend(CHORE)
             && let Some(key) = self.chores.pop(&mut self.sockets)
         {
-            match self.sockets.get(key).map(|socket| socket.phase) {
-                Some(Phase::Starting) => self.request(cx, resolver, key),
-                Some(Phase::Requested) => self.reply(cx, resolver, key),
-                _ => {}
-            }
+            self.greet(cx, resolver, key);
             self.finish(cx, key);
             self.attend(cx, key);
         }
@@ -279,21 +267,15 @@ impl<'s, D: Control> Sdp<'s, D> {
         if socket.phase != Phase::Ended {
             return;
         }
-        let owner = socket.owner;
-        if owner == Owner::User || listed {
-            return self.sockets.set_deadline(key, None);
+        let listener = socket.listener;
+        if socket.owner == Owner::User || listed {
+            return self.sockets.schedule(key, NEVER);
         }
         socket.free_buffers(cx.device);
-        self.leave_backlog(owner);
-        self.free_slot(key);
-    }
-
-    /// The socket passes through this frame, which must not lie under the device's.
-    #[inline(never)]
-    fn free_slot(&mut self, key: Key) {
+        self.leave_backlog(listener);
         self.busy.remove(&mut self.sockets, key);
         self.chores.remove(&mut self.sockets, key);
-        self.sockets.remove(key);
+        self.sockets.discard(key);
     }
 
     /// Takes a socket from its user, and lets it finish by itself.

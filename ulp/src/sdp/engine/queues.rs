@@ -4,7 +4,8 @@ use tavor_ib::verbs::{self, Control, Event};
 
 use super::{MAX_CQS, Sdp};
 use crate::sdp::Error;
-use crate::tools::Key;
+use crate::teardown::destroy_cq;
+use crate::tools::{Key, Walk};
 
 impl<D: Control> Sdp<'_, D> {
     /// The completion queue of a slot, which has room for every request of the slots it serves.
@@ -21,12 +22,12 @@ impl<D: Control> Sdp<'_, D> {
         }
         let cq = self.cqs.get_mut(position).ok_or(Error::Full)?;
         if self.failed_cqs >> position & 1 != 0 {
-            if self.sockets.iter().any(|(_, it)| it.completes_on(*cq)) {
+            if self.sockets.values().any(|it| it.completes_on(*cq)) {
                 return Err(verbs::Error::InUse.into());
             }
             // If the device will not let go of it, it must leak.
             let failed = core::mem::replace(cq, device.create_cq(sharing * each)?);
-            let _ = device.destroy_cq(failed);
+            let _ = destroy_cq(device, failed);
             self.failed_cqs &= !(1 << position);
         }
         Ok(*cq)
@@ -39,19 +40,25 @@ impl<D: Control> Sdp<'_, D> {
         let Event::CqFatal(number) = event else {
             return false;
         };
-        let mut cqs = self.cqs.iter().copied().enumerate();
-        let Some((position, cq)) = cqs.find(|&(_, cq)| device.cq_number(cq) == Some(number)) else {
-            return false;
-        };
-        self.failed_cqs |= 1 << (position % MAX_CQS);
-        for position in 0..self.sockets.capacity() {
-            if let Some(key) = self.sockets.key_at(position)
-                && let Some(socket) = self.sockets.get_mut(key).filter(|it| it.completes_on(cq))
-            {
-                socket.fail(verbs::Error::Device.into());
+        for (position, &cq) in self.cqs.iter().enumerate() {
+            if device.cq_number(cq) == Some(number) {
+                self.failed_cqs |= 1 << (position % MAX_CQS);
+                self.fail_sockets(cq, verbs::Error::Device);
+                return true;
+            }
+        }
+        false
+    }
+
+    /// Fails the connections whose work completes on `cq`.
+    #[cold]
+    pub(super) fn fail_sockets(&mut self, cq: D::Cq, error: verbs::Error) {
+        let mut walk = Walk::START;
+        while let Some(key) = walk.next(&self.sockets) {
+            if let Some(socket) = self.sockets.get_mut(key).filter(|it| it.completes_on(cq)) {
+                socket.fail(error.into());
                 self.chores.push(&mut self.sockets, key);
             }
         }
-        true
     }
 }

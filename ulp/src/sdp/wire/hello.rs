@@ -1,13 +1,13 @@
 //! Hello and HelloAck, which travel in the connection manager's request and reply.
 
-use core::net::{IpAddr, Ipv4Addr, SocketAddr};
-
 use tavor_ib::ServiceId;
 use zerocopy::big_endian::{U16, U32};
-use zerocopy::{FromBytes, Immutable, IntoBytes};
+use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
 use super::{Flags, Header, Kind};
+use crate::ip::Ip;
 use crate::sdp::Violation;
+use crate::sdp::connection::End;
 use crate::sdp::credit::{PAYLOAD_CREDITS, Stamp};
 
 /// The type and claimed length of each. The manager pads them to that length with zeros.
@@ -31,7 +31,7 @@ pub(crate) struct Greeting {
 }
 
 /// All of a HelloAck, and the start of a Hello.
-#[derive(FromBytes, IntoBytes, Immutable)]
+#[derive(FromBytes, IntoBytes, Immutable, KnownLayout)]
 #[repr(C)]
 struct Common {
     header: Header,
@@ -43,9 +43,10 @@ struct Common {
     size: U32,
 }
 
-#[derive(FromBytes, IntoBytes, Immutable)]
+/// What the requester says.
+#[derive(FromBytes, IntoBytes, Immutable, KnownLayout)]
 #[repr(C)]
-struct Request {
+pub(crate) struct Hello {
     common: Common,
     buffer_size: U32,
     source_port: U16,
@@ -55,6 +56,7 @@ struct Request {
 }
 
 impl Greeting {
+    #[inline(never)]
     fn emit(&self, (kind, length): (u8, usize), ip_version: u8) -> Common {
         let stamp = Stamp {
             buffers: self.buffers,
@@ -90,47 +92,37 @@ impl Greeting {
     }
 
     pub(crate) fn parse_ack(bytes: &[u8]) -> Result<Self, Violation> {
-        let (common, _) = Common::read_from_prefix(bytes).map_err(|_| Violation::Hello)?;
-        Self::parse(&common, HELLO_ACK.0, common.size)
+        let (common, _) = Common::ref_from_prefix(bytes).map_err(|_| Violation::Hello)?;
+        Self::parse(common, HELLO_ACK.0, common.size)
     }
-}
-
-/// What the requester says.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Hello {
-    pub(crate) greeting: Greeting,
-    pub(crate) source: SocketAddr,
-    pub(crate) destination: IpAddr,
 }
 
 impl Hello {
-    pub(crate) fn emit(&self) -> impl IntoBytes + Immutable + use<> {
-        let octets = |address| match address {
-            IpAddr::V4(address) => address.to_ipv6_compatible().octets(),
-            IpAddr::V6(address) => address.octets(),
-        };
-        let ip_version = if self.destination.is_ipv4() { 4 } else { 6 };
-        Request {
-            common: self.greeting.emit(HELLO, ip_version),
-            buffer_size: self.greeting.buffer_size.into(),
-            source_port: self.source.port().into(),
+    pub(crate) fn new(greeting: Greeting, source: &End, destination: &Ip) -> Self {
+        Self {
+            common: greeting.emit(HELLO, if destination.is_v6 { 6 } else { 4 }),
+            buffer_size: greeting.buffer_size.into(),
+            source_port: source.port.into(),
             reserved: U16::ZERO,
-            source: octets(self.source.ip()),
-            destination: octets(self.destination),
+            source: source.ip.octets,
+            destination: destination.octets,
         }
     }
 
-    pub(crate) fn parse(bytes: &[u8]) -> Result<Self, Violation> {
-        let (request, _) = Request::read_from_prefix(bytes).map_err(|_| Violation::Hello)?;
-        let address = |octets: [u8; 16]| match (request.common.ip_version >> 4, octets) {
-            (4, [.., a, b, c, d]) => Ok(Ipv4Addr::new(a, b, c, d).into()),
-            (6, _) => Ok(IpAddr::from(octets)),
-            _ => Err(Violation::Hello),
-        };
-        Ok(Self {
-            greeting: Greeting::parse(&request.common, HELLO.0, request.buffer_size)?,
-            source: SocketAddr::new(address(request.source)?, request.source_port.get()),
-            destination: address(request.destination)?,
-        })
+    /// Gives the requester's greeting, and fills in its address and the one that it asked for.
+    pub(crate) fn parse(
+        bytes: &[u8],
+        source: &mut End,
+        destination: &mut Ip,
+    ) -> Result<Greeting, Violation> {
+        let (hello, _) = Self::ref_from_prefix(bytes).map_err(|_| Violation::Hello)?;
+        (source.ip, *destination) = (Ip::v6(hello.source), Ip::v6(hello.destination));
+        source.port = hello.source_port.get();
+        match hello.common.ip_version >> 4 {
+            4 => (source.ip, *destination) = (Ip::v4(source.ip.tail()), Ip::v4(destination.tail())),
+            6 => {}
+            _ => return Err(Violation::Hello),
+        }
+        Greeting::parse(&hello.common, HELLO.0, hello.buffer_size)
     }
 }

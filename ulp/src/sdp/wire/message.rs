@@ -10,6 +10,7 @@ use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes, TryFromBytes};
 
 use crate::sdp::Violation;
 use crate::sdp::credit::Stamp;
+use crate::tools::copy;
 
 /// The length of the base header.
 pub(crate) const HEADER: usize = size_of::<Header>();
@@ -131,19 +132,18 @@ impl Extension {
 
     /// Writes as much as a message of that kind carries.
     pub(crate) fn emit(&self, kind: Kind, message: &mut [u8]) {
-        let own = self.as_bytes().iter().take(kind.extension());
-        for (to, from) in message.iter_mut().skip(HEADER).zip(own) {
-            *to = *from;
-        }
+        let own = self.as_bytes().get(..kind.extension()).unwrap_or_default();
+        copy(message.get_mut(HEADER..).unwrap_or_default(), own);
     }
 
-    /// Reads the extension of a message that [`Message::parse`] has accepted.
-    pub(crate) fn parse(kind: Kind, message: &[u8]) -> Self {
+    /// Reads the extension of a message that [`Message::parse`] has accepted. What lies beyond the
+    /// message's own is arbitrary.
+    pub(crate) fn parse(message: &[u8]) -> Self {
         let mut extension = Self::new_zeroed();
-        let own = extension.as_mut_bytes().iter_mut().take(kind.extension());
-        for (to, from) in own.zip(message.iter().skip(HEADER)) {
-            *to = *from;
-        }
+        copy(
+            extension.as_mut_bytes(),
+            message.get(HEADER..).unwrap_or_default(),
+        );
         extension
     }
 }
