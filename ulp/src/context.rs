@@ -3,7 +3,7 @@
 use core::fmt;
 
 use tavor_ib::mad::TransactionId;
-use tavor_ib::verbs::{Control, PortAttributes};
+use tavor_ib::verbs::{self, Control, PortAttributes};
 use tavor_ib::{Instant, PKey, PKeyIndex, PortNumber};
 
 use crate::management::VERBS_PER_POLL;
@@ -93,13 +93,18 @@ impl<'s, D: Control> Context<'_, 's, D> {
 
     /// The state of a port. It is remembered between events, so this is cheap.
     pub fn port(&mut self, port: PortNumber) -> Result<PortAttributes, Error> {
-        Ok(self.management.ports.get(self.device, self.now, port)?)
+        Ok(*self.known_port(port)?)
+    }
+
+    #[inline(never)]
+    pub(crate) fn known_port(&mut self, port: PortNumber) -> Result<&PortAttributes, verbs::Error> {
+        self.management.ports.get(self.device, self.now, port)
     }
 
     /// The port's key for the partition of `pkey`, full if it has both kinds, and its slot.
     pub fn find_pkey(&mut self, port: PortNumber, pkey: PKey) -> Result<(PKeyIndex, PKey), Error> {
         let mut limited = Err(Error::NotInPartition);
-        for index in (0..self.port(port)?.pkeys).map(PKeyIndex::new) {
+        for index in (0..self.known_port(port)?.pkeys).map(PKeyIndex::new) {
             let held = self.device.query_pkey(port, index)?;
             if held.is_valid() && held.partition() == pkey.partition() {
                 if held.is_full() {

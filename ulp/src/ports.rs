@@ -3,12 +3,22 @@
 use tavor_ib::verbs::{Control, Error, Event, PortAttributes};
 use tavor_ib::{Duration, Instant, PortNumber, PortState};
 
-/// No event marks the steps between Down and Active, so those states are trusted only this long.
-const INACTIVE_LIFE: Duration = Duration::from_millis(100);
+use crate::mad::Span;
+use crate::tools::NEVER;
 
-/// The first two ports, each with when it was read. Any further one is asked every time.
+/// No event marks the steps between Down and Active, so those states are trusted only this long.
+const INACTIVE_LIFE: Span = Span::of(Duration::from_millis(100));
+
+/// What was read of a port, and until when that is trusted.
+struct Known {
+    port: PortNumber,
+    attributes: PortAttributes,
+    until: Instant,
+}
+
+/// The latest odd and the latest even port that were asked about.
 #[derive(Default)]
-pub(crate) struct Ports([Option<(PortAttributes, Instant)>; 2]);
+pub(crate) struct Ports([Option<Known>; 2]);
 
 impl Ports {
     pub(crate) fn get(
@@ -16,15 +26,26 @@ impl Ports {
         device: &mut impl Control,
         now: Instant,
         port: PortNumber,
-    ) -> Result<PortAttributes, Error> {
-        let Some(entry) = self.entry(port) else {
-            return device.query_port(port);
-        };
-        match *entry {
-            Some((known, at)) if known.state == PortState::Active || now < at + INACTIVE_LIFE => {
-                Ok(known)
+    ) -> Result<&PortAttributes, Error> {
+        let entry = self.entry(port);
+        entry.take_if(|known| known.port != port || known.until <= now);
+        match entry {
+            Some(known) => Ok(&known.attributes),
+            None => {
+                let attributes = device.query_port(port)?;
+                let until = if attributes.state == PortState::Active {
+                    NEVER
+                } else {
+                    now + INACTIVE_LIFE
+                };
+                Ok(&entry
+                    .insert(Known {
+                        port,
+                        attributes,
+                        until,
+                    })
+                    .attributes)
             }
-            _ => Ok(entry.insert((device.query_port(port)?, now)).0),
         }
     }
 
@@ -40,13 +61,11 @@ impl Ports {
         else {
             return None;
         };
-        if let Some(entry) = self.entry(port) {
-            *entry = None;
-        }
+        *self.entry(port) = None;
         Some(port)
     }
 
-    fn entry(&mut self, port: PortNumber) -> Option<&mut Option<(PortAttributes, Instant)>> {
-        self.0.get_mut(usize::from(port.0).checked_sub(1)?)
+    fn entry(&mut self, port: PortNumber) -> &mut Option<Known> {
+        &mut self.0[usize::from(port.0 & 1)]
     }
 }

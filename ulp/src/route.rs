@@ -4,27 +4,28 @@ use core::net::IpAddr;
 
 use tavor_ib::verbs::Control;
 
+use crate::ip::Ip;
 use crate::{Context, Path};
 
 /// An address of an interface, and the length of its network's prefix.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
 pub struct Cidr {
-    address: IpAddr,
+    pub(crate) address: Ip,
     prefix: u8,
 }
 
 impl Cidr {
     /// `address`/`prefix`, unless the prefix is longer than the address.
     pub fn new(address: impl Into<IpAddr>, prefix: u8) -> Option<Self> {
-        let address = address.into();
-        let bits = if address.is_ipv4() { 32 } else { 128 };
+        let address = Ip::from(address.into());
+        let bits = if address.is_v6() { 128 } else { 32 };
         (prefix <= bits).then_some(Self { address, prefix })
     }
 
     /// The interface's own address.
     pub const fn address(&self) -> IpAddr {
-        self.address
+        self.address.to_core()
     }
 
     /// How many leading bits the network's addresses share.
@@ -34,12 +35,18 @@ impl Cidr {
 
     /// Whether `other` is on the network.
     pub fn contains(&self, other: IpAddr) -> bool {
-        let shared = match (self.address, other) {
-            (IpAddr::V4(a), IpAddr::V4(b)) => (a.to_bits() ^ b.to_bits()).leading_zeros(),
-            (IpAddr::V6(a), IpAddr::V6(b)) => (a.to_bits() ^ b.to_bits()).leading_zeros(),
-            _ => return false,
-        };
-        shared >= self.prefix.into()
+        self.covers(&other.into())
+    }
+
+    pub(crate) fn covers(&self, other: &Ip) -> bool {
+        let mut unmatched = u32::from(self.prefix) + if other.is_v6() { 0 } else { 96 };
+        for (own, other) in self.address.octets.iter().zip(&other.octets) {
+            if (own ^ other).leading_zeros() < unmatched.min(8) {
+                return false;
+            }
+            unmatched = unmatched.saturating_sub(8);
+        }
+        self.address.is_v6() == other.is_v6()
     }
 }
 

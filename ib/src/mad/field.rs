@@ -34,20 +34,20 @@ pub struct Be<T: Wire>(T::Bytes);
 
 impl<T: Wire> Be<T> {
     /// The value.
-    #[inline]
+    #[inline(always)]
     pub fn get(self) -> T {
         T::from_wire(self.0)
     }
 
     /// Replaces the value.
-    #[inline]
+    #[inline(always)]
     pub fn set(&mut self, value: T) {
         self.0 = value.to_wire();
     }
 }
 
 impl<T: Wire> From<T> for Be<T> {
-    #[inline]
+    #[inline(always)]
     fn from(value: T) -> Self {
         Self(value.to_wire())
     }

@@ -350,3 +350,46 @@ fn a_plain_request_brings_its_response_or_none() {
     }
     rig.finish();
 }
+
+#[test]
+fn a_cancelled_request_brings_nothing_and_frees_its_slot() {
+    let mut rig = Rig::new();
+    let mad = Mad {
+        header: Header::new(
+            Class::PERFORMANCE,
+            Method::GET,
+            ClassPortInfo::ID,
+            TransactionId(0),
+        ),
+        ..Mad::default()
+    };
+    let (client, to) = (
+        rig.client,
+        MadAddress::new(rig.path.address_vector(), PKeyIndex::new(0)),
+    );
+    let ask = |rig: &mut Rig, token| {
+        rig.bed[client]
+            .cx()
+            .request(&to, &mad, Patience::DEFAULT, Token(token))
+            .unwrap()
+    };
+    // Before it is sent, and after its response has come.
+    for wait in [Duration::ZERO, SECOND] {
+        for _ in 0..=Sizes::default().requests {
+            let request = ask(&mut rig, 1);
+            if !wait.is_zero() {
+                rig.bed.run_for(wait);
+            }
+            rig.bed[client].cx().cancel_request(request);
+        }
+    }
+    let cancelled = ask(&mut rig, 1);
+    rig.bed[client].cx().cancel_request(cancelled);
+    ask(&mut rig, 2);
+    // The next request has taken its slot, and is not touched.
+    rig.bed[client].cx().cancel_request(cancelled);
+    rig.bed.run_for(LONG);
+    let responses = std::iter::from_fn(|| rig.bed[client].cx().next_response());
+    assert_eq!(Vec::from_iter(responses.map(|it| it.token)), [Token(2)]);
+    rig.finish();
+}

@@ -226,14 +226,31 @@ fn the_longest_prefix_picks_the_interface_with_its_port_and_partition() {
     bed.finish().unwrap();
 }
 
+struct Count(AtomicUsize);
+
+impl Wake for Count {
+    fn wake(self: Arc<Self>) {
+        self.0.fetch_add(1, Ordering::Relaxed);
+    }
+}
+
+#[test]
+fn a_search_wakes_the_polling_task_only_when_it_leaves_work() {
+    let (mut bed, [host]) = Testbed::with_hosts(Fabric::builder().build().unwrap()).unwrap();
+    bed.run_for(Duration::from_secs(1));
+    let (count, now) = (Arc::new(Count(0.into())), bed.now());
+    let (stack, absent) = (&mut bed[host].stack, ECHO.0.into());
+    for _ in 0..2 {
+        stack.poll(now);
+        stack.register_waker(&count.clone().into());
+        assert_eq!(stack.resolve(absent), Resolution::Pending);
+        assert_eq!(count.0.load(Ordering::Relaxed), 1);
+    }
+    bed.finish().unwrap();
+}
+
 #[test]
 fn a_call_wakes_the_polling_task() {
-    struct Count(AtomicUsize);
-    impl Wake for Count {
-        fn wake(self: Arc<Self>) {
-            self.0.fetch_add(1, Ordering::Relaxed);
-        }
-    }
     let (mut bed, [host]) = Testbed::with_hosts(Fabric::builder().build().unwrap()).unwrap();
     bed.run_for(Duration::from_secs(1));
     let (count, now) = (Arc::new(Count(0.into())), bed.now());

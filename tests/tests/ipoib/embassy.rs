@@ -8,7 +8,7 @@ use std::task::{Context, Wake, Waker};
 use embassy_net_driver::{Driver, HardwareAddress, LinkState, RxToken, TxToken};
 use tavor_sim::host::Program;
 use tavor_tests::frames::{Flow, pattern};
-use tavor_ulp::ipoib::{Config, EmbassyDriver};
+use tavor_ulp::ipoib::{Config, EmbassyDriver, Loss};
 
 use crate::station::*;
 
@@ -84,6 +84,35 @@ fn every_wait_ends_in_a_wake() -> Outcome {
     assert!(received.iter().eq(burst(back).iter().map(|it| &it[12..])));
 
     station.stack = stack.into_inner();
+    bed.add(station);
+    Ok(bed.finish()?)
+}
+
+#[test]
+fn tokens_used_while_the_stack_is_borrowed_lose_only_a_counted_frame() -> Outcome {
+    let (mut bed, [a, b]) = stations([CONNECTED, DATAGRAM]);
+    let frame = flows(&bed, b, a)[0].udp(b"known");
+    assert_carried(&mut bed, b, a, std::slice::from_ref(&frame));
+    let mut station = bed.remove(a);
+    let free = station.link().free_send_buffers();
+    exchange(&mut bed, b, b, &[frame]);
+    let stack = RefCell::new(station.stack);
+    let mut driver = EmbassyDriver::new(&stack, station.interface).unwrap();
+    let task = &mut Context::from_waker(Waker::noop());
+
+    let (received, reply) = driver.receive(task).unwrap();
+    let borrow = stack.borrow();
+    assert!(received.consume(|frame| frame.ends_with(b"known")));
+    assert_eq!(reply.consume(9000, |frame| frame.len()), 9000);
+    drop(borrow);
+    let unused = driver.transmit(task).unwrap();
+    let borrow = stack.borrow();
+    drop((unused, borrow));
+    assert!(driver.link_state(task) == LinkState::Up);
+
+    station.stack = stack.into_inner();
+    assert_eq!(station.drops(), [(Loss::Congested, 1)]);
+    assert_eq!(station.link().free_send_buffers(), free);
     bed.add(station);
     Ok(bed.finish()?)
 }

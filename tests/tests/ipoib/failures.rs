@@ -3,7 +3,9 @@
 use std::collections::BTreeSet;
 use std::num::NonZeroU16;
 
+use tavor_hca::hw::control::{Opcode, Status};
 use tavor_ib::Duration;
+use tavor_sim::chip::CommandFault;
 use tavor_sim::fabric::{Fabric, Fault};
 use tavor_sim::host::{Global, Testbed};
 use tavor_sim::machine::MachineConfig;
@@ -142,6 +144,23 @@ fn an_interface_that_cannot_be_made_leaves_nothing_behind() -> Outcome {
     // A shared queue, four pools, two completion queues and a queue pair.
     assert_eq!(refusals.count(), 8);
     assert_eq!(stack.shutdown().1, Ok(()));
+    Ok(())
+}
+
+#[test]
+fn a_destroy_that_fails_in_passing_leaks_nothing() -> Outcome {
+    let bed = Testbed::new(Fabric::builder().build()?);
+    let machine = bed.machine(&MachineConfig::default())?;
+    let mut stack = bare_stack(&machine);
+    let allocations = machine.allocations();
+    for opcode in [Opcode::HW2SW_SRQ, Opcode::HW2SW_CQ] {
+        let id = stack.add_interface(SENDER, Storage::allocate::<Global>(SIZES))?;
+        let fault = CommandFault::fail(Status::BUSY).on(opcode);
+        machine.chip(|chip| chip.inject(fault));
+        stack.remove_interface(id)?;
+        assert_eq!(machine.chip(|chip| chip.clear_faults()), 0, "{opcode:?}");
+        assert_eq!(machine.allocations(), allocations, "{opcode:?}");
+    }
     Ok(())
 }
 

@@ -23,6 +23,11 @@ pub(crate) struct Faulty {
     pub addresses: usize,
     /// Calls of `receive`.
     pub batches: usize,
+    /// The longest completion queue that it admits to.
+    pub cq_depth: u32,
+    /// The latest completion queue, and one whose next poll fails.
+    pub latest_cq: Option<Cq>,
+    pub failing_cq: Option<Cq>,
 }
 
 impl Faulty {
@@ -34,6 +39,9 @@ impl Faulty {
             has_srq: true,
             addresses: 0,
             batches: 0,
+            cq_depth: u32::MAX,
+            latest_cq: None,
+            failing_cq: None,
         }
     }
 
@@ -93,6 +101,13 @@ impl Queues for Faulty {
         self.device.send(qp, to, message, options, tag)
     }
 
+    fn poll(&mut self, cq: Cq) -> Result<Option<Completion<Memory>>, Error> {
+        match self.failing_cq.take_if(|it| *it == cq) {
+            Some(_) => Err(Error::Device),
+            None => self.device.poll(cq),
+        }
+    }
+
     pass! {
         fn send_gathered(qp: Qp, to: Option<Destination<'_, Address>>, parts: &mut VecView<Part<Memory>>,
             options: SendOptions, tag: Tag) -> Result<(), Error> where ?;
@@ -101,7 +116,6 @@ impl Queues for Faulty {
         fn write(qp: Qp, data: Option<Part<Memory>>, to: RemoteMemory, tag: Tag)
             -> Result<(), Refused<Option<Memory>>>;
         fn read(qp: Qp, into: Part<Memory>, from: RemoteMemory, tag: Tag) -> Result<(), Refused<Memory>>;
-        fn poll(cq: Cq) -> Result<Option<Completion<Memory>>, Error>;
         fn drain(qp: Qp) -> Option<(Memory, Tag)>;
         fn arm(cq: Cq, on: Notify) -> Result<(), Error>;
     }
@@ -116,12 +130,18 @@ impl Control for Faulty {
         let srq_depth = if self.has_srq { limits.srq_depth } else { 0 };
         Limits {
             srq_depth,
+            cq_depth: limits.cq_depth.min(self.cq_depth),
             ..limits
         }
     }
 
     fn poll_at(&self) -> Option<Instant> {
         self.device.poll_at()
+    }
+
+    fn create_cq(&mut self, entries: u32) -> Result<Cq, Error> {
+        self.allow("create_cq")?;
+        (self.device.create_cq(entries)).inspect(|&cq| self.latest_cq = Some(cq))
     }
 
     fn create_address(&mut self, route: &AddressVector) -> Result<Address, Error> {
@@ -144,7 +164,6 @@ impl Control for Faulty {
         fn destroy_pool(pool: Self::Pool) -> Result<(), Refused<Self::Pool>>;
         fn grant(part: Part<Memory>, access: RemoteAccess) -> Result<Self::Region, Refused<Memory>>;
         fn revoke(region: Self::Region) -> Result<Memory, Refused<Self::Region>>;
-        fn create_cq(entries: u32) -> Result<Cq, Error> where ?;
         fn destroy_cq(cq: Cq) -> Result<(), Error>;
         fn create_srq(config: &SrqConfig) -> Result<Srq, Error> where ?;
         fn destroy_srq(srq: Srq, reclaim: impl FnMut(Memory, Tag)) -> Result<(), Error>;

@@ -13,4 +13,5 @@ mod offload;
 mod recovery;
 mod resolution;
 mod smoltcp;
+mod sockets;
 mod station;

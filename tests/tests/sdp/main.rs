@@ -24,6 +24,7 @@ mod peers;
 mod properties;
 mod script;
 mod streams;
+mod teardown;
 mod traits;
 mod violations;
 mod zero_copy;

@@ -35,11 +35,11 @@ impl<D: Control> Context<'_, '_, D> {
         let (options, limits) = (&endpoint.options, self.device.limits());
         let transport = transport_code(options.transport).ok_or(verbs::Error::InvalidArgument)?;
         check_length(endpoint.private_data, 92)?;
-        let port = self.port(path.port)?;
+        let port = self.known_port(path.port)?;
         if port.state != PortState::Active {
             return Err(Error::PortDown);
         }
-        if !path.starts_at(&port) {
+        if !path.starts_at(port) {
             return Err(Error::Stale);
         }
         let (pkey_index, pkey) = self.find_pkey(path.port, path.pkey)?;

@@ -13,7 +13,7 @@ use super::{Cause, RejectReason};
 use crate::Context;
 use crate::context::Client;
 use crate::mad::answer;
-use crate::tools::{Key, copy};
+use crate::tools::{Key, Walk, copy};
 
 impl<D: Control> Context<'_, '_, D> {
     /// Answers a request or reply with a reject, keeping nothing.
@@ -193,11 +193,10 @@ impl<D: Control> Context<'_, '_, D> {
     }
 
     pub(crate) fn release_all(&mut self) {
-        for position in 0..self.management.cm.connections.table.capacity() {
-            if let Some(key) = self.management.cm.connections.table.key_at(position) {
-                self.let_go(key);
-                self.management.cm.connections.flush(self.device, key);
-            }
+        let mut walk = Walk::START;
+        while let Some(key) = walk.next(&self.management.cm.connections.table) {
+            self.let_go(key);
+            self.management.cm.connections.flush(self.device, key);
         }
     }
 }

@@ -14,7 +14,7 @@ use super::record::{News, Record, State, answer_time};
 use super::{Cause, RejectReason};
 use crate::context::Client;
 use crate::mad::{Exchange, Exchanges, Room, Span, answer};
-use crate::tools::{Index, Key, Slot, Store, Table};
+use crate::tools::{Index, Key, Slot, Store, Table, Walk};
 use crate::{Context, Error, Path, Token};
 
 /// Finds a connection by its own queue pair, while that is the manager's.
@@ -33,8 +33,8 @@ pub(crate) struct Manager<'s, Qp> {
     /// An ID is a serial number above the connection's position in the table, all under this mask.
     mask: u32,
     serial: u16,
-    /// The position from which connections must still be checked against their port.
-    audit: Option<usize>,
+    /// The connections that must still be checked against their port.
+    audit: Option<Walk>,
     device_failed: bool,
 }
 
@@ -56,7 +56,7 @@ impl<'s, Qp: Copy> Manager<'s, Qp> {
 
     /// Starts checking every connection against its port.
     pub(crate) fn audit(&mut self) {
-        self.audit = Some(0);
+        self.audit = Some(Walk::START);
     }
 
     pub(super) fn new_id(&mut self, key: Key) -> CommunicationId {
@@ -190,8 +190,8 @@ impl<D: Control> Context<'_, '_, D> {
         let quiet = self.now + repeat_time;
         let connections = &mut self.management.cm.connections;
         if state == State::Timewait {
-            let deadline = connections.table.deadline(key).max(Some(quiet));
-            connections.table.set_deadline(key, deadline);
+            let deadline = connections.table.deadline(key).unwrap_or(quiet).max(quiet);
+            connections.table.schedule(key, deadline);
         }
         answers.then(|| connections.send_once(self.device, key))
     }
@@ -242,19 +242,23 @@ impl<D: Control> Context<'_, '_, D> {
     #[inline]
     pub(crate) fn advance_connections(&mut self) -> bool {
         let mut any = false;
-        while self.management.cm.connections.table.is_due(self.now) && self.spend(0) {
+        while self.management.cm.connections.table.poll_at() <= self.now && self.spend(0) {
             if let Some(key) = self.management.cm.connections.next_due(self.now) {
                 self.expire(key);
                 any = true;
             }
         }
-        while let Some(position) = self.management.cm.audit
-            && self.spend(0)
-        {
-            let table = &self.management.cm.connections.table;
-            let (key, capacity) = (table.key_at(position), table.capacity());
-            self.management.cm.audit = Some(position + 1).filter(|&next| next < capacity);
-            any |= key.and_then(|key| self.check_path(key)).is_some();
+        while self.management.cm.audit.is_some() && self.spend(0) {
+            let Manager {
+                audit, connections, ..
+            } = &mut self.management.cm;
+            match audit
+                .as_mut()
+                .and_then(|walk| walk.next(&connections.table))
+            {
+                Some(key) => any |= self.check_path(key).is_some(),
+                None => *audit = None,
+            }
         }
         any
     }
@@ -291,7 +295,8 @@ impl<D: Control> Context<'_, '_, D> {
         if self.management.cm.device_failed {
             return self.finish(key, Cause::Device(verbs::Error::Device));
         }
-        let port = self.port(path.port).ok()?;
+        let port = self.known_port(path.port).ok()?;
+        let has_lid = port.lid == Lid::UNASSIGNED || path.starts_at(port);
         let pkey = self.device.query_pkey(path.port, index).ok()?;
         if pkey.partition() != path.pkey.partition() {
             // The peer can be told only if the key has merely moved.
@@ -299,7 +304,7 @@ impl<D: Control> Context<'_, '_, D> {
                 return self.finish(key, Cause::PathLost);
             };
             self.exchange(key)?.0.to.pkey_index = index;
-        } else if port.lid == Lid::UNASSIGNED || path.starts_at(&port) {
+        } else if has_lid {
             return None;
         }
         self.abort(key, Cause::PathLost)

@@ -25,5 +25,7 @@ mod types;
 pub(crate) use manager::Manager;
 pub(crate) use passive::Offer;
 pub(crate) use record::Record;
+#[cfg(feature = "ipoib")]
+pub(crate) use record::no_attributes;
 pub use tavor_ib::mad::cm::RejectReason;
 pub use types::*;

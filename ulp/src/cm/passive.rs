@@ -12,7 +12,7 @@ use super::record::{News, State, Terms, answer_time, check_length, transport_cod
 use super::{Cause, Connection, Endpoint, Listen, Listener, RejectReason};
 use crate::context::Client;
 use crate::mad::answer;
-use crate::tools::{Index, Key, copy};
+use crate::tools::{Index, Key, Walk, copy};
 use crate::{Context, Error, Path, Token};
 
 /// In a reply: any alternate path in the request is not used.
@@ -74,10 +74,10 @@ impl<D: Control> Context<'_, '_, D> {
         Ok(Listener(key))
     }
 
-    fn find_offer(&self, service: ServiceId) -> Option<(Key, Offer)> {
+    fn find_offer(&self, service: ServiceId) -> Option<(Key, &Offer)> {
         let listeners = &self.management.cm.listeners;
         let key = listeners.find(Index::First, &service, |o| o.listen.service == service)?;
-        Some((key, *listeners.get(key)?))
+        Some((key, listeners.get(key)?))
     }
 
     /// Stops listening, and refuses the requests whose events have not been taken.
@@ -86,10 +86,10 @@ impl<D: Control> Context<'_, '_, D> {
         if listeners.get(listener.0).map(|offer| offer.client) != Some(self.client) {
             return;
         }
-        listeners.remove(listener.0);
-        for position in 0..self.management.cm.connections.table.capacity() {
-            if let Some(key) = self.management.cm.connections.table.key_at(position)
-                && let Some(record) = self.record(key)
+        listeners.discard(listener.0);
+        let mut walk = Walk::START;
+        while let Some(key) = walk.next(&self.management.cm.connections.table) {
+            if let Some(record) = self.record(key)
                 && record.listener == Some(listener.0)
                 && record.news.0 & News::REQUESTED != 0
             {
@@ -128,11 +128,12 @@ impl<D: Control> Context<'_, '_, D> {
         }
 
         let offer = self.find_offer(request.service.get());
-        let (listener, offer) = offer.ok_or(RejectReason::INVALID_SERVICE)?;
+        let (listener, &offer) = offer.ok_or(RejectReason::INVALID_SERVICE)?;
         if transport_code(offer.listen.transport) != Some(request.transport.service()) {
             return Err(RejectReason::INVALID_TRANSPORT);
         }
-        let path = self.reverse_path(from, request)?;
+        let path = self.reverse_path(from, request);
+        let path = path.as_ref().map_err(|reason| *reason)?;
         let pkey = self.find_pkey(path.port, path.pkey);
         let (pkey_index, _) = pkey.map_err(|_| RejectReason::INVALID_GID)?;
         if offer.undecided >= offer.listen.backlog {
@@ -141,21 +142,19 @@ impl<D: Control> Context<'_, '_, D> {
         let room = self.management.cm.connections.reserve(self.device);
         let service = offer.listen.service;
         let key =
-            room.and_then(|()| self.open_connection(offer.client, offer.token, service, &path));
+            room.and_then(|()| self.open_connection(offer.client, offer.token, service, path));
         let key = key.map_err(|_| RejectReason::NO_RESOURCES)?;
 
         let local_id = self.management.cm.new_id(key);
         let (exchange, record) = self.exchange(key).ok_or(RejectReason::NO_RESOURCES)?;
-        exchange.to = MadAddress {
-            pkey_index,
-            ..*from
-        };
+        exchange.to = *from;
+        exchange.to.pkey_index = pkey_index;
         (record.state, record.retries) = (State::RequestReceived, request.flags.message_retries());
-        record.timeout = answer_time(&path, request.retry.local_timeout());
+        record.timeout = answer_time(path, request.retry.local_timeout());
         (record.remote_guid, record.remote_qpn) = (guid, qpn);
         (record.local_id, record.remote_id) = (local_id, id);
         (record.transaction, record.listener) = (transaction, Some(listener));
-        record.peer_timeout = answer_time(&path, request.transport.remote_timeout());
+        record.peer_timeout = answer_time(path, request.transport.remote_timeout());
         record.keep_private_data(&request.private_data);
         record.terms = Terms {
             reliable: offer.listen.transport == Service::Rc,
@@ -181,8 +180,9 @@ impl<D: Control> Context<'_, '_, D> {
     }
 
     /// The request's path from this end, if it does end at the port on which the request arrived.
+    #[inline(never)]
     fn reverse_path(&mut self, from: &MadAddress, request: &Request) -> Result<Path, RejectReason> {
-        let port = self.port(from.route.port);
+        let port = self.known_port(from.route.port);
         let port = port.map_err(|_| RejectReason::NO_RESOURCES)?;
         let primary = &request.primary;
         let mtu = Mtu::from_code(request.flags.mtu()).filter(|&mtu| mtu <= port.mtu);
@@ -208,7 +208,7 @@ impl<D: Control> Context<'_, '_, D> {
         };
         if path.local_gid.guid() != port.gid.guid() {
             Err(RejectReason::INVALID_GID)
-        } else if !path.starts_at(&port) || !path.remote_lid.is_unicast() {
+        } else if !path.starts_at(port) || !path.remote_lid.is_unicast() {
             Err(RejectReason::INVALID_LID)
         } else {
             Ok(path)
@@ -298,11 +298,11 @@ impl<D: Control> Context<'_, '_, D> {
         mad: &mut Mad,
     ) -> Option<()> {
         let &ServiceRequest { id, service, .. } = ServiceRequest::of(mad);
-        let offer = self.find_offer(service.get());
+        let datagrams = (self.find_offer(service.get())).and_then(|(_, offer)| offer.datagrams);
         let reply: &mut ServiceReply = begin_answer(mad);
         (reply.id, reply.service) = (id, service);
         reply.status = ServiceReply::UNKNOWN_SERVICE;
-        if let Some((qpn, qkey)) = offer.and_then(|(_, offer)| offer.datagrams) {
+        if let Some((qpn, qkey)) = datagrams {
             (reply.status, reply.qpn, reply.qkey) = (ServiceReply::FOUND, qpn.into(), qkey.into());
         }
         answer(self.device, from, mad)

@@ -84,11 +84,20 @@ pub(super) struct Terms {
     pub(super) initiator_depth: u8,
 }
 
+/// The small fields come first, within reach of the shortest loads.
+#[repr(C)]
 pub(crate) struct Record<Qp> {
     pub(super) state: State,
     pub(super) news: News,
+    /// How often either end repeats a message.
+    pub(super) retries: u8,
+    /// The peer has asked for more time, which it may do once.
+    pub(super) extended: bool,
+    pub(super) stale_retries: u8,
+    private_length: u8,
     /// Why it ended, once the client has been or is being told.
     pub(super) cause: Option<Cause>,
+    pub(super) terms: Terms,
     /// The queue pair, while the manager may change it.
     pub(super) qp: Option<Qp>,
     pub(super) local_qpn: Qpn,
@@ -99,21 +108,14 @@ pub(crate) struct Record<Qp> {
     /// That of the request, which every message of the set-up repeats.
     pub(super) transaction: TransactionId,
     pub(super) service: ServiceId,
-    pub(super) path: Path,
-    pub(super) terms: Terms,
-    /// How often either end repeats a message.
-    pub(super) retries: u8,
-    /// How long this end waits before it does.
+    /// How long this end waits before it repeats a message.
     pub(super) timeout: Span,
     /// How long the peer waits before it does.
     pub(super) peer_timeout: Span,
     /// The listener in whose backlog it counts.
     pub(super) listener: Option<Key>,
-    /// The peer has asked for more time, which it may do once.
-    pub(super) extended: bool,
-    pub(super) stale_retries: u8,
+    pub(super) path: Path,
     private_data: [u8; 196],
-    private_length: u8,
 }
 
 impl<Qp: Copy> Record<Qp> {
@@ -149,6 +151,7 @@ impl<Qp: Copy> Record<Qp> {
     }
 
     /// How long it takes to be sure that the peer is no longer repeating a message.
+    #[inline(never)]
     pub(super) const fn repeat_time(&self) -> Span {
         Span(self.peer_timeout.0.saturating_mul(3))
     }
@@ -169,7 +172,7 @@ impl<Qp: Copy> Record<Qp> {
         D: Control<Qp = Qp>,
     {
         let terms = &self.terms;
-        let mut attributes = QpAttributes::default();
+        let mut attributes = no_attributes();
         if to == QpState::ReadyToReceive {
             attributes.path = Some(self.path.address_vector());
             attributes.mtu = Some(self.path.mtu);
@@ -201,14 +204,17 @@ impl<Qp: Copy> Endpoint<'_, Qp> {
         path: &Path,
         pkey_index: PKeyIndex,
     ) -> Result<(), verbs::Error> {
-        let attributes = QpAttributes {
-            port: Some(path.port),
-            pkey_index: Some(pkey_index),
-            access: Some(self.options.access),
-            ..QpAttributes::default()
-        };
+        let mut attributes = no_attributes();
+        (attributes.port, attributes.pkey_index) = (Some(path.port), Some(pkey_index));
+        attributes.access = Some(self.options.access);
         device.modify_qp(self.qp, QpState::Init, &attributes)
     }
+}
+
+/// Attributes that change nothing. They take many stores to write, which are kept in one place.
+#[inline(never)]
+pub(crate) fn no_attributes() -> QpAttributes {
+    QpAttributes::default()
 }
 
 /// The code of a transport in a request, if it is one that connects.
@@ -235,6 +241,7 @@ pub(super) fn ack_timeout(path: &Path, delay: Timeout) -> Timeout {
 }
 
 /// How long to wait for a message that the peer takes `response` to make.
+#[inline(never)]
 pub(super) fn answer_time(path: &Path, response: Timeout) -> Span {
     Span(capped(response).0 + (2 << path.lifetime.get().min(22)))
 }

@@ -1,47 +1,52 @@
 //! The link's state: the port, the partition and the broadcast group.
 
+use core::mem;
+
 use tavor_ib::verbs::{self, Control, Event};
 use tavor_ib::{Duration, Gid, Instant, Lid, Mtu, PKey, PKeyIndex};
 
+use super::buffers::Ring;
 use super::engine::Engine;
-use super::queues::{Handle, Ring};
+use super::queues::Handle;
 use super::wire::IPOIB_HEADER;
-use super::{Down, LinkState, Loss};
-use crate::sa::{Failure, GroupParameters};
+use super::{Down, LinkState};
+use crate::mad::Span;
+use crate::sa::{Failure, Group, GroupParameters};
+use crate::tools::NEVER;
 use crate::{Context, Error};
 
 /// How long a device that refused a verb is left alone.
-const DEVICE_RETRY: Duration = Duration::from_secs(1);
+const DEVICE_RETRY: Span = Span::of(Duration::from_secs(1));
 
 /// What of an active port the link depends on. When any of it changes, the link starts afresh.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) struct Binding {
-    gid: Gid,
+    pub(super) gid: Gid,
     lid: Lid,
     mtu: Mtu,
-    pkey: PKey,
+    pub(super) pkey: PKey,
     pkey_index: PKeyIndex,
 }
 
 pub(super) struct Carrier {
     pub(super) state: LinkState,
-    pub(super) binding: Option<Binding>,
+    /// The latest binding, and whether it still holds.
+    pub(super) binding: Binding,
+    pub(super) is_bound: bool,
     /// The broadcast group's, which every group and datagram of the link shares.
     pub(super) parameters: Option<GroupParameters>,
-    /// These two outlast a binding.
-    pub(super) gid: Gid,
-    pub(super) pkey: PKey,
+
     /// The LID under which the link was last up.
     lid: Option<Lid>,
     /// The longest IP packet in a datagram, while the link is up.
     pub(super) datagram_mtu: usize,
-    pub(super) examine_at: Option<Instant>,
+    pub(super) examine_at: Instant,
     /// A verb's failure that has not yet taken the link down.
     pub(super) failure: Option<verbs::Error>,
     /// Whether the device or a completion queue has failed, which is for good.
     dead: bool,
     /// Whether the datagram queue pair has failed.
-    pub(super) broken: bool,
+    broken: bool,
     failed_joins: u16,
 }
 
@@ -49,13 +54,18 @@ impl Carrier {
     pub(super) fn new(gid: Gid) -> Self {
         Self {
             state: LinkState::Down(Down::NoLink),
-            binding: None,
+            binding: Binding {
+                gid,
+                lid: Lid::UNASSIGNED,
+                mtu: Mtu::Bytes256,
+                pkey: PKey::DEFAULT,
+                pkey_index: PKeyIndex::new(0),
+            },
+            is_bound: false,
             parameters: None,
-            gid,
-            pkey: PKey::DEFAULT,
             lid: None,
             datagram_mtu: 0,
-            examine_at: Some(Instant::ZERO),
+            examine_at: Instant::ZERO,
             failure: None,
             dead: false,
             broken: false,
@@ -70,17 +80,12 @@ impl Carrier {
 
     pub(super) fn fail(&mut self, error: verbs::Error) {
         self.failure.get_or_insert(error);
-        self.examine_at = Some(Instant::ZERO);
+        self.examine_at = Instant::ZERO;
     }
 
     fn die(&mut self) {
         self.dead = true;
-        self.examine_at = Some(Instant::ZERO);
-    }
-
-    pub(super) fn restart_soon(&mut self) {
-        self.broken = true;
-        self.examine_at = Some(Instant::ZERO);
+        self.examine_at = Instant::ZERO;
     }
 }
 
@@ -88,13 +93,13 @@ impl<D: Control> Engine<'_, D> {
     pub(super) fn handle_event(&mut self, cx: &mut Context<'_, '_, D>, event: Event) -> bool {
         match event {
             Event::QpFatal(qpn) if qpn == self.queues.qpn => {
-                self.carrier.restart_soon();
+                self.restart_soon();
                 return true;
             }
             Event::DeviceFatal => self.carrier.die(),
             Event::CqFatal(number) => {
-                let mut own = [self.queues.send_cq, self.queues.receive_cq].into_iter();
-                if own.any(|cq| cx.device.cq_number(cq) == Some(number)) {
+                let mut is_it = |cq| cx.device.cq_number(cq) == Some(number);
+                if is_it(self.queues.send_cq) || is_it(self.queues.receive_cq) {
                     self.carrier.die();
                     return true;
                 }
@@ -102,7 +107,7 @@ impl<D: Control> Engine<'_, D> {
             Event::PortDown(port) if port == self.config.port => {
                 // The port may be back by now, but the subnet has forgotten it.
                 self.unbind(cx);
-                self.carrier.examine_at = Some(Instant::ZERO);
+                self.carrier.examine_at = Instant::ZERO;
             }
             Event::PortActive(port)
             | Event::LidChanged(port)
@@ -113,69 +118,82 @@ impl<D: Control> Engine<'_, D> {
                 if port == self.config.port =>
             {
                 self.routes.doubt_all(cx);
-                self.carrier.examine_at = Some(Instant::ZERO);
+                self.carrier.examine_at = Instant::ZERO;
             }
             _ => {}
         }
         false
     }
 
+    /// Says that the datagram queue pair has failed.
+    #[cold]
+    #[inline(never)]
+    pub(super) fn restart_soon(&mut self) {
+        (self.carrier.broken, self.carrier.examine_at) = (true, Instant::ZERO);
+        self.due = true;
+    }
+
     /// Brings the link into line with its port.
     pub(super) fn examine_port(&mut self, cx: &mut Context<'_, '_, D>) {
-        let found = match self.carrier.failure {
-            Some(error) => Err(Down::Device(error)),
-            None if self.carrier.dead => Err(Down::Device(verbs::Error::Device)),
-            None => self.find_binding(cx),
-        };
-        if found.is_ok() && found.ok() == self.carrier.binding {
-            if self.carrier.broken {
-                self.restart_datagrams(cx);
-            }
-            return;
-        }
+        let Err(why) = self.bind(cx) else { return };
         self.unbind(cx);
-        self.set_state(LinkState::Down(found.err().unwrap_or(Down::Joining)));
-        match found {
-            Ok(binding) => {
-                let carrier = &mut self.carrier;
-                (carrier.gid, carrier.pkey) = (binding.gid, binding.pkey);
-                (carrier.binding, carrier.failed_joins) = (Some(binding), 0);
-                self.groups.reconsider_all();
-            }
-            Err(Down::Device(_)) => {
-                self.carrier.failure = None;
-                self.carrier.examine_at = (!self.carrier.dead).then(|| cx.now + DEVICE_RETRY);
-            }
-            Err(_) => {}
+        self.set_state(LinkState::Down(why));
+        if let Down::Device(_) = why {
+            self.carrier.failure = None;
+            self.carrier.examine_at = if self.carrier.dead {
+                NEVER
+            } else {
+                cx.now + DEVICE_RETRY
+            };
         }
     }
 
-    fn find_binding(&self, cx: &mut Context<'_, '_, D>) -> Result<Binding, Down> {
-        let down = |error| match error {
-            Error::Device(error) => Down::Device(error),
-            _ => Down::NotInPartition,
-        };
-        let port = cx.port(self.config.port).map_err(down)?;
+    fn bind(&mut self, cx: &mut Context<'_, '_, D>) -> Result<(), Down> {
+        let death = self.carrier.dead.then_some(verbs::Error::Device);
+        if let Some(error) = self.carrier.failure.or(death) {
+            return Err(Down::Device(error));
+        }
+        let port = cx.known_port(self.config.port).map_err(Down::Device)?;
         Down::of_port(port.state).map_or(Ok(()), Err)?;
+        let (gid, lid, mtu) = (port.gid, port.lid, port.mtu);
         let partition = match self.config.partition {
-            Some(pkey) => Ok(pkey),
-            None => cx.device.query_pkey(self.config.port, PKeyIndex::new(0)),
+            Some(pkey) => pkey,
+            None => cx
+                .device
+                .query_pkey(self.config.port, PKeyIndex::new(0))
+                .map_err(Down::Device)?,
         };
-        let partition = Some(partition.map_err(Down::Device)?).filter(|pkey| pkey.is_valid());
-        let found = cx.find_pkey(self.config.port, partition.ok_or(Down::NotInPartition)?);
-        let (pkey_index, pkey) = found.map_err(down)?;
-        Ok(Binding {
-            gid: port.gid,
-            lid: port.lid,
-            mtu: port.mtu,
+        if !partition.is_valid() {
+            return Err(Down::NotInPartition);
+        }
+        let (pkey_index, pkey) =
+            cx.find_pkey(self.config.port, partition)
+                .map_err(|error| match error {
+                    Error::Device(error) => Down::Device(error),
+                    _ => Down::NotInPartition,
+                })?;
+        let binding = Binding {
+            gid,
+            lid,
+            mtu,
             pkey,
             pkey_index,
-        })
+        };
+        if !self.carrier.is_bound || self.carrier.binding != binding {
+            self.unbind(cx);
+            self.set_state(LinkState::Down(Down::Joining));
+            let carrier = &mut self.carrier;
+            (carrier.binding, carrier.is_bound, carrier.failed_joins) = (binding, true, 0);
+            self.groups.reconsider_all();
+        } else if self.carrier.broken {
+            self.restart_datagrams(cx);
+        }
+        Ok(())
     }
 
     /// Gives up everything that was asked of the subnet.
     pub(super) fn unbind(&mut self, cx: &mut Context<'_, '_, D>) {
-        if self.carrier.binding.take().is_some() {
+        if mem::take(&mut self.carrier.is_bound) {
             self.quiesce(cx, Down::NoLink);
             self.leave_broadcast(cx);
         }
@@ -186,7 +204,7 @@ impl<D: Control> Engine<'_, D> {
         self.set_state(LinkState::Down(why));
         if self.carrier.parameters.take().is_some() {
             self.restart_datagrams(cx);
-            self.close_connections(cx, |_| true);
+            self.close_connections(cx, false);
             self.drop_routes(cx);
             self.withdraw_from_groups(cx);
             self.neighbours.abandon_searches();
@@ -197,25 +215,25 @@ impl<D: Control> Engine<'_, D> {
     pub(super) fn broadcast_answered(
         &mut self,
         cx: &mut Context<'_, '_, D>,
-        answer: Result<GroupParameters, Failure>,
+        answer: &Result<Group, Failure>,
     ) -> bool {
         match answer {
-            Ok(parameters) => {
+            Ok(Group { parameters, .. }) => {
                 self.carrier.failed_joins = 0;
-                if self.carrier.parameters != Some(parameters) {
+                if self.carrier.parameters.as_ref() != Some(parameters) {
                     self.quiesce(cx, Down::Joining);
-                    self.carrier.parameters = Some(parameters);
+                    self.carrier.parameters = Some(*parameters);
                     self.restart_datagrams(cx);
                     self.groups.reconsider_all();
                 }
             }
             // Switches go on forwarding while their manager is away.
             Err(Failure::TimedOut) if self.carrier.is_up() => {}
-            Err(failure) => {
+            &Err(failure) => {
                 self.quiesce(cx, Down::JoinFailed(failure));
                 self.carrier.failed_joins = self.carrier.failed_joins.saturating_add(1);
                 if self.carrier.failed_joins > self.config.broadcast_join_retries {
-                    self.carrier.binding = None;
+                    self.carrier.is_bound = false;
                     self.leave_broadcast(cx);
                 }
             }
@@ -226,8 +244,8 @@ impl<D: Control> Engine<'_, D> {
     /// Says that the queue pair is attached to the broadcast group.
     pub(super) fn broadcast_attached(&mut self, cx: &mut Context<'_, '_, D>) {
         let carrier = &mut self.carrier;
-        let (Some(binding), Some(group), None) =
-            (carrier.binding, carrier.parameters, carrier.failure)
+        let binding = &carrier.binding;
+        let (true, Some(group), None) = (carrier.is_bound, carrier.parameters, carrier.failure)
         else {
             return;
         };
@@ -254,29 +272,29 @@ impl<D: Control> Engine<'_, D> {
         self.reap_sends(cx);
         self.carrier.broken = false;
         self.due = true;
-        let stopped = self.queues.stop(cx.device);
-        let Some(unfinished) = self.check(stopped) else {
-            return;
-        };
-        for _ in 0..unfinished {
-            self.counters.lose(Loss::SendFailed);
-        }
-        if let (Some(binding), Some(group)) = (self.carrier.binding, self.carrier.parameters) {
-            let place = (self.config.port, binding.pkey_index, group.qkey);
+        let mut restarted = self.queues.stop(cx.device, &mut self.counters);
+        if let (Ok(()), true, Some(group)) =
+            (restarted, self.carrier.is_bound, self.carrier.parameters)
+        {
+            let place = (
+                self.config.port,
+                self.carrier.binding.pkey_index,
+                group.qkey,
+            );
             let ring = Ring::new(self.config.receive_depth, &self.config);
-            let started = self.queues.start(cx.device, place, ring);
-            self.check(started);
+            restarted = self.queues.start(cx.device, place, ring);
         }
+        self.check(restarted);
     }
 
     /// Destroys an address handle, after ending the sends that name it if they will not finish.
     pub(super) fn retire(&mut self, cx: &mut Context<'_, '_, D>, handle: Handle<D::Address>) {
         self.reap_sends(cx);
-        if handle.is_busy(self.queues.settled()) {
+        if self.queues.is_using(&handle) {
             self.restart_datagrams(cx);
         }
         // One that the device might still read is leaked.
-        if !handle.is_busy(self.queues.settled()) {
+        if !self.queues.is_using(&handle) {
             let destroyed = cx.device.destroy_address(handle.address);
             self.check(destroyed.map_err(|refused| refused.error));
         }

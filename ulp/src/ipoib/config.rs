@@ -40,7 +40,7 @@ impl ClientId {
 
     /// An identifier of 2 to 48 bytes.
     pub fn new(id: &[u8]) -> Result<Self, Error> {
-        within("client_id", id.len(), 2, Self::LONGEST as u32)?;
+        within(&[("client_id", 2, Self::LONGEST as u32)], &[id.len()])?;
         Ok(Self::joined(id, &[]))
     }
 
@@ -143,6 +143,7 @@ impl Config {
     pub(super) const MOST_GATHERED: usize = 30;
 
     /// Checks every setting against its range.
+    #[inline(never)]
     pub fn validate(&self) -> Result<(), Error> {
         const HOUR: u32 = 3_600_000;
         const RANGES: [(&str, u32, u32); 14] = [
@@ -161,10 +162,7 @@ impl Config {
             ("group_idle_time in ms", 1000, HOUR),
             ("partition", 1, 0x7fff),
         ];
-        let millis = |span: Duration| {
-            let seconds = usize::try_from(span.as_secs()).unwrap_or(usize::MAX);
-            (seconds.saturating_mul(1000)).saturating_add(span.subsec_millis() as usize)
-        };
+
         let values: [usize; RANGES.len()] = [
             self.datagram_mtu.into(),
             self.connected_mtu.into(),
@@ -175,14 +173,13 @@ impl Config {
             self.connected_depth.into(),
             self.unshared_depth.into(),
             self.gather.into(),
-            millis(self.sa_timeout),
+            millis(&self.sa_timeout),
             self.sa_retries.into(),
             self.broadcast_join_retries.into(),
-            millis(self.group_idle_time),
+            millis(&self.group_idle_time),
             self.partition.map_or(1, |pkey| pkey.partition().into()),
         ];
-        let mut settings = RANGES.iter().zip(&values);
-        settings.try_for_each(|(&(name, least, most), &value)| within(name, value, least, most))
+        within(&RANGES, &values)
     }
 
     /// The longest IP packet that the IP stack may send.
@@ -225,15 +222,27 @@ impl Default for Config {
     }
 }
 
-pub(super) fn within(name: &'static str, value: usize, least: u32, most: u32) -> Result<(), Error> {
-    let value = value.try_into().unwrap_or(u32::MAX);
-    let error = Error::OutOfRange {
-        name,
-        value,
-        least,
-        most,
-    };
-    (least..=most).contains(&value).then_some(()).ok_or(error)
+#[inline(never)]
+fn millis(span: &Duration) -> usize {
+    let seconds = usize::try_from(span.as_secs()).unwrap_or(usize::MAX);
+    (seconds.saturating_mul(1000)).saturating_add(span.subsec_millis() as usize)
+}
+
+/// Checks each value against its name's range.
+#[inline(never)]
+pub(super) fn within(ranges: &[(&'static str, u32, u32)], values: &[usize]) -> Result<(), Error> {
+    for (&(name, least, most), &value) in ranges.iter().zip(values) {
+        let value = value.try_into().unwrap_or(u32::MAX);
+        if !(least..=most).contains(&value) {
+            return Err(Error::OutOfRange {
+                name,
+                value,
+                least,
+                most,
+            });
+        }
+    }
+    Ok(())
 }
 
 /// Why an interface could not be made or changed.

@@ -1,9 +1,8 @@
 //! An interface's state, and the poll that advances it.
 
 use core::mem;
-use core::net::IpAddr;
 
-use tavor_ib::verbs::{self, Control};
+use tavor_ib::verbs::{self, Completion, Control};
 use tavor_ib::{Duration, Instant};
 
 use super::carrier::Carrier;
@@ -15,12 +14,14 @@ use super::pending::Pending;
 use super::queues::Queues;
 use super::receive::Reader;
 use super::{Config, Counters, HardwareAddress, Mac, Mode};
+use crate::ip::Ip;
+use crate::mad::Span;
 use crate::sa::Outcome;
-use crate::tools::{Key, Table, WakerSlot};
+use crate::tools::{Key, NEVER, Table, WakerSlot, Walk};
 use crate::{Cidr, Context};
 
 /// How soon to ask again for room that no event will announce.
-const ROOM_RETRY: Duration = Duration::from_millis(10);
+const ROOM_RETRY: Span = Span::of(Duration::from_millis(10));
 /// About what dealing with one deadline or piece of news takes from a poll's budget.
 pub(super) const VERBS_PER_STEP: u32 = 2;
 
@@ -44,7 +45,7 @@ pub(super) struct Engine<'s, D: Control> {
     pub(super) due: bool,
     /// Changes whenever a search for a peer may have come further.
     pub(super) epoch: u32,
-    pub(super) retry_at: Option<Instant>,
+    pub(super) retry_at: Instant,
 }
 
 impl<D: Control> Engine<'_, D> {
@@ -53,12 +54,12 @@ impl<D: Control> Engine<'_, D> {
     pub(super) fn poll(&mut self, cx: &mut Context<'_, '_, D>) -> bool {
         let mut worked = self.reap_sends(cx);
         worked |= self.poll_receives(cx);
-        if self.timers().is_some_and(|at| at <= cx.now) {
+        if self.timers() <= cx.now {
             self.run_timers(cx);
             worked = true;
         }
-        while let Some(answer) = cx.next_answer() {
-            match (Key::from_bits(answer.token.0), answer.outcome) {
+        while let Some(answer) = &cx.next_answer() {
+            match (Key::from_bits(answer.token.0), &answer.outcome) {
                 (Some(key), Outcome::Path(path)) => self.path_answered(cx, key, path),
                 (Some(key), Outcome::Group(group)) => self.join_answered(cx, key, group),
                 (None, _) => {}
@@ -77,33 +78,34 @@ impl<D: Control> Engine<'_, D> {
         worked
     }
 
-    pub(super) fn poll_at(&self) -> Option<Instant> {
+    pub(super) fn poll_at(&self) -> Instant {
         if self.due || self.reader.has_leftovers() {
-            return Some(Instant::ZERO);
+            return Instant::ZERO;
         }
-        let waits = Instant::earliest(self.reader.deadline, self.pending.deadline);
-        Instant::earliest(self.timers(), waits)
+        self.timers()
+            .min(self.reader.deadline)
+            .min(self.pending.deadline)
     }
 
-    #[inline(never)]
-    fn timers(&self) -> Option<Instant> {
-        let deadlines = [
-            self.carrier.examine_at,
-            self.retry_at,
-            self.neighbours.table.next_deadline(),
-            self.routes.table.next_deadline(),
-            self.groups.table.next_deadline(),
-            self.connections.table.next_deadline(),
-        ];
-        deadlines.iter().flatten().min().copied()
+    #[cfg_attr(small, inline(never))]
+    #[cfg_attr(not(small), inline)]
+    fn timers(&self) -> Instant {
+        (self.carrier.examine_at.min(self.retry_at))
+            .min(self.neighbours.table.poll_at())
+            .min(self.routes.table.poll_at())
+            .min(self.groups.table.poll_at())
+            .min(self.connections.table.poll_at())
     }
 
     #[inline(never)]
     fn run_timers(&mut self, cx: &mut Context<'_, '_, D>) {
         let now = cx.now;
         self.news();
-        self.retry_at.take_if(|at| *at <= now);
-        if self.carrier.examine_at.take_if(|at| *at <= now).is_some() {
+        if self.retry_at <= now {
+            self.retry_at = NEVER;
+        }
+        if self.carrier.examine_at <= now {
+            self.carrier.examine_at = NEVER;
             self.examine_port(cx);
         }
         while let Some(key) = self.routes.table.pop_expired(now) {
@@ -112,13 +114,13 @@ impl<D: Control> Engine<'_, D> {
         while let Some(key) = self.neighbours.table.pop_expired(now) {
             self.neighbour_expired(cx, key);
         }
-        while self.groups.table.is_due(now)
+        while self.groups.table.poll_at() <= now
             && cx.spend(VERBS_PER_STEP)
             && let Some(key) = self.groups.table.pop_expired(now)
         {
             self.reconcile_group(cx, key);
         }
-        while self.connections.table.is_due(now)
+        while self.connections.table.poll_at() <= now
             && cx.spend(VERBS_PER_STEP)
             && let Some(key) = self.connections.table.pop_expired(now)
         {
@@ -127,59 +129,74 @@ impl<D: Control> Engine<'_, D> {
     }
 
     /// Says that waiting packets and searches may now get further.
+    #[inline(never)]
     pub(super) fn news(&mut self) {
         self.due = true;
         self.epoch = self.epoch.wrapping_add(1);
     }
 
     /// Says that something found no room, and is to try again.
-    pub(super) fn retry_soon(&mut self, now: Instant) {
-        self.retry_at.get_or_insert(now + ROOM_RETRY);
+    #[inline(never)]
+    pub(super) fn retry_soon(&mut self, cx: &Context<'_, '_, D>) {
+        self.retry_at = self.retry_at.min(cx.now + ROOM_RETRY);
     }
 
-    /// Passes on a verb's result. A failure takes the link down, to be brought up afresh.
-    pub(super) fn check<T>(&mut self, result: Result<T, verbs::Error>) -> Option<T> {
-        let error = match result {
-            Ok(value) => return Some(value),
-            Err(error) => error,
-        };
-        self.carrier.fail(error);
-        self.due = true;
-        None
+    /// Says whether a verb succeeded. A failure takes the link down, to be brought up afresh.
+    #[inline(never)]
+    pub(super) fn check(&mut self, result: Result<(), verbs::Error>) -> bool {
+        if let Err(error) = result {
+            self.carrier.fail(error);
+            self.due = true;
+        }
+        result.is_ok()
     }
 
     /// [`Engine::check`] for a verb that every poll repeats, which must not keep a poll due.
-    #[inline]
-    pub(super) fn check_poll<T>(&mut self, result: Result<Option<T>, verbs::Error>) -> Option<T> {
-        match result {
-            Ok(value) => value,
-            Err(_) if self.carrier.binding.is_none() => None,
-            Err(error) => self.check(Err(error)),
-        }
+    #[cfg_attr(small, inline(never))]
+    #[cfg_attr(not(small), inline)]
+    pub(super) fn check_refill(&mut self, result: Result<(), verbs::Error>) -> bool {
+        result.is_ok() || self.carrier.is_bound && self.check(result)
     }
 
+    /// The completion that was polled, where it lies.
+    #[inline]
+    pub(super) fn check_poll<'c>(
+        &mut self,
+        polled: &'c mut Result<Option<Completion<D::Buffer>>, verbs::Error>,
+    ) -> Option<&'c mut Completion<D::Buffer>> {
+        let completion = polled
+            .as_mut()
+            .map_err(|error| self.check_refill(Err(*error)));
+        completion.ok()?.as_mut()
+    }
+
+    #[inline(never)]
     pub(super) fn hardware_address(&self) -> HardwareAddress {
         let connected = self.config.mode == Mode::Connected;
-        HardwareAddress::new(self.carrier.gid, self.queues.qpn, connected)
+        HardwareAddress::new(self.carrier.binding.gid, self.queues.qpn, connected)
     }
 
-    pub(super) fn has_address(&self, ip: IpAddr) -> bool {
-        self.addresses.iter().any(|cidr| cidr.address() == ip)
+    pub(super) fn has_address(&self, ip: &Ip) -> bool {
+        self.addresses.iter().any(|cidr| cidr.address == *ip)
     }
 }
 
-/// The value that `rank` puts lowest, of those that it ranks at all.
-pub(super) fn lowest<T, R: Ord>(
+/// The value to evict: of those that `rank` gives a class, the one of the lowest class that was
+/// used longest ago. The eviction is counted.
+pub(super) fn victim<T>(
     table: &Table<'_, T>,
-    mut rank: impl FnMut(Key, &T) -> Option<R>,
+    evicted: &mut u32,
+    mut rank: impl FnMut(Key, &T) -> Option<(u8, Instant)>,
 ) -> Option<Key> {
-    let mut best = None;
-    for (key, value) in table.iter() {
-        if let Some(rank) = rank(key, value)
-            && best.as_ref().is_none_or(|(_, lowest)| rank < *lowest)
-        {
-            best = Some((key, rank));
+    let (mut walk, mut best, mut lowest) = (Walk::START, None, u64::MAX);
+    while let Some(key) = walk.next(table) {
+        if let Some((class, used)) = rank(key, table.get(key)?) {
+            let rank = u64::from(class) << 60 | used.as_nanos() >> 4;
+            if rank < lowest {
+                (best, lowest) = (Some(key), rank);
+            }
         }
     }
-    best.map(|(key, _)| key)
+    *evicted = evicted.wrapping_add(best.is_some().into());
+    best
 }

@@ -7,9 +7,9 @@ use core::{fmt, mem};
 use heapless::{Vec, VecView};
 use tavor_ib::verbs::{Buffer, Control, Part, SendOptions, Tag};
 
+use super::buffers::GATHERED;
 use super::engine::Engine;
-use super::filter::is_special;
-use super::queues::GATHERED;
+use super::filter::{Heading, is_special};
 use super::transmit::SEND_FRAME;
 use super::wire::ip::Layout;
 use super::wire::{ETHERNET_HEADER, EthernetHeader, IPOIB_HEADER, IpoibHeader, read, write};
@@ -90,13 +90,16 @@ impl<D: Control> Engine<'_, D> {
         let packet = headers.get(ETHERNET_HEADER..)?;
         let length = length.checked_sub(ETHERNET_HEADER)?;
         let ip = Layout::parse(header.kind, packet, length)?;
-        let heading = self.heading((header.destination, header.kind, length), packet, Some(&ip));
-        let heading = heading.ok()?;
-        let (way, mtu) = self.way(cx, &heading).ok()?;
-        let as_it_is = fragments.len() <= self.config.gather.into()
+        let mut heading = Heading::new(header.kind, length);
+        heading.datagram_only = false;
+        self.steer(header.destination, packet, &ip, &mut heading)
+            .ok()?;
+        let way = &self.way(cx, &heading).ok()?;
+        let as_it_is = self.pending.ahead(&heading.next_hop, 1) == 0
+            && fragments.len() <= self.config.gather.into()
             && fragments.iter().all(|fragment| !fragment.is_empty())
             && ip.length == length
-            && length <= mtu.min(self.config.mtu())
+            && length <= way.mtu.min(self.config.mtu())
             && !heading.is_opening
             && !is_special(packet, &ip)
             && self.config.send_checksums != Checksums::Interface;

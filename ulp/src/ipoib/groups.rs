@@ -1,24 +1,24 @@
 //! Multicast groups: those that are listened to, and those that are only sent to.
 
-use core::net::{IpAddr, Ipv4Addr};
-
-use tavor_ib::verbs::Control;
+use tavor_ib::verbs::{self, Control};
 use tavor_ib::{Duration, Gid, Instant, Lid};
 
-use super::engine::{Engine, lowest};
+use super::Config;
+use super::engine::{Engine, victim};
 use super::queues::Handle;
-use super::wire::discovery::ALL_NODES;
+use super::wire::discovery::{ALL_NODES, solicited_node};
 use super::wire::listeners::Dialect;
 use super::wire::{group_gid, short_name};
+use crate::ip::Ip;
+use crate::mad::Span;
 use crate::sa::{self, Failure, Join, Membership, Role};
-use crate::tools::{Index, Key, Slot, Store, Table};
+use crate::tools::{Index, Key, NEVER, Slot, Store, Table, Walk};
 use crate::{Context, Token};
 
-pub(super) const BROADCAST: IpAddr = IpAddr::V4(Ipv4Addr::BROADCAST);
-const ALL_HOSTS: IpAddr = IpAddr::V4(Ipv4Addr::new(224, 0, 0, 1));
+const ALL_HOSTS: Ip = Ip::v4([224, 0, 0, 1]);
 
 /// How soon to try again when the device or the administrator's client had no room.
-const RETRY: Duration = Duration::from_secs(1);
+const RETRY: Span = Span::of(Duration::from_secs(1));
 /// The interface's own bit among a group's listeners.
 const OWN: u32 = 1 << 16;
 
@@ -30,14 +30,14 @@ pub(super) enum Listener {
 }
 
 /// The one name of all the IP groups that share a group of the fabric.
-#[inline]
-pub(super) fn canonical(group: IpAddr) -> IpAddr {
-    let IpAddr::V6(group) = group else {
-        return group;
-    };
-    let mut name = group.octets();
-    [name[1], name[2], name[3], name[4], name[5]] = [2, 0, 0, 0, 0];
-    name.into()
+#[inline(never)]
+pub(super) fn canonical(group: &Ip) -> Ip {
+    let mut name = *group;
+    if group.is_v6() {
+        let octets = &mut name.octets;
+        [octets[1], octets[2], octets[3], octets[4], octets[5]] = [2, 0, 0, 0, 0];
+    }
+    name
 }
 
 /// A group that packets can be sent to.
@@ -48,9 +48,27 @@ pub(super) struct Joined<A> {
     attached: bool,
 }
 
+impl<A> Joined<A> {
+    /// Attaches the queue pair, or detaches it.
+    #[inline(never)]
+    fn attach<D: Control>(
+        &mut self,
+        device: &mut D,
+        qp: D::Qp,
+        attached: bool,
+    ) -> Result<(), verbs::Error> {
+        match attached {
+            true => device.attach_multicast(qp, self.mgid, self.mlid),
+            false => device.detach_multicast(qp, self.mgid, self.mlid),
+        }?;
+        self.attached = attached;
+        Ok(())
+    }
+}
+
 /// A group. At its deadline the fabric and the device are brought into line with it.
 pub(super) struct Group<A> {
-    name: IpAddr,
+    name: Ip,
     /// [`OWN`], and a bit for each IPv6 scope in which the stack listens.
     listeners: u32,
     membership: Option<(Membership, Role)>,
@@ -59,55 +77,58 @@ pub(super) struct Group<A> {
     pub(super) failed: bool,
     /// Whether the manager refused to let the port join only to send.
     needs_full_member: bool,
-    /// When it was last sent to, since it was last listened to.
-    pub(super) used: Option<Instant>,
+    /// Until when it is kept for having been sent to, since it was last listened to.
+    pub(super) kept_until: Instant,
 }
 
 pub(super) struct Groups<'s, A> {
     pub(super) table: Table<'s, Group<A>>,
     pub(super) dialect: Dialect,
+    pub(super) idle_time: Span,
 }
 
 impl<'s, A> Groups<'s, A> {
-    pub(super) fn new(slots: Store<'s, Slot<Group<A>>>) -> Self {
+    pub(super) fn new(slots: Store<'s, Slot<Group<A>>>, config: &Config) -> Self {
         let (table, dialect) = (Table::new(slots), Dialect::default());
-        let mut groups = Self { table, dialect };
-        for name in [BROADCAST, ALL_HOSTS, ALL_NODES.into()] {
+        let mut groups = Self {
+            table,
+            dialect,
+            idle_time: Span::of(config.group_idle_time),
+        };
+        for name in &[Ip::BROADCAST, ALL_HOSTS, ALL_NODES] {
             groups.add(name, OWN);
         }
         groups
     }
 
-    pub(super) fn key(&self, name: IpAddr) -> Option<Key> {
-        (self.table).find(Index::First, &short_name(name), |it| it.name == name)
+    pub(super) fn key(&self, name: &Ip) -> Option<Key> {
+        (self.table).find(Index::First, &short_name(name), |it| it.name == *name)
     }
 
-    fn add(&mut self, name: IpAddr, listeners: u32) -> Option<Key> {
-        let group = Group {
-            name,
+    fn add(&mut self, name: &Ip, listeners: u32) -> Option<Key> {
+        let key = self.table.insert_with(|_| Group {
+            name: *name,
             listeners,
             membership: None,
             joined: None,
             failed: false,
             needs_full_member: false,
-            used: None,
-        };
-        let key = self.table.insert(group).ok()?;
+            kept_until: Instant::ZERO,
+        })?;
         self.table.index(Index::First, key, &short_name(name));
-        self.table.set_deadline(key, Some(Instant::ZERO));
+        self.table.schedule(key, Instant::ZERO);
         Some(key)
     }
 
     /// Whether groups that are listened to fill the table.
     pub(super) fn is_crowded(&self) -> bool {
-        self.table.is_full() && self.table.iter().all(|(_, it)| it.listeners != 0)
+        self.table.is_full() && self.table.values().all(|it| it.listeners != 0)
     }
 
     pub(super) fn reconsider_all(&mut self) {
-        for position in 0..self.table.capacity() {
-            if let Some(key) = self.table.key_at(position) {
-                self.table.set_deadline(key, Some(Instant::ZERO));
-            }
+        let mut walk = Walk::START;
+        while let Some(key) = walk.next(&self.table) {
+            self.table.schedule(key, Instant::ZERO);
         }
     }
 }
@@ -117,16 +138,16 @@ impl<D: Control> Engine<'_, D> {
     pub(super) fn listen(
         &mut self,
         cx: &mut Context<'_, '_, D>,
-        group: IpAddr,
+        group: &Ip,
         listener: Listener,
         listens: bool,
     ) -> bool {
-        let bit = match (listener, group) {
-            (Listener::Interface, _) => OWN,
-            (Listener::Stack, IpAddr::V4(_)) => 1,
-            (Listener::Stack, IpAddr::V6(ip)) => 1 << (ip.octets()[1] & 0xf),
+        let bit = match listener {
+            Listener::Interface => OWN,
+            // An IPv4 address has zeros there.
+            Listener::Stack => 1 << (group.octets[1] & 0xf),
         };
-        let name = canonical(group);
+        let name = &canonical(group);
         let key = self.groups.key(name).or_else(|| {
             listens.then(|| self.make_room_for_group(cx, true))??;
             self.groups.add(name, 0)
@@ -137,44 +158,49 @@ impl<D: Control> Engine<'_, D> {
         };
         if (group.listeners & bit != 0) != listens {
             group.listeners ^= bit;
-            group.used = None;
-            self.groups.table.set_deadline(key, Some(Instant::ZERO));
+            group.kept_until = Instant::ZERO;
+            self.groups.table.schedule(key, Instant::ZERO);
             self.due = true;
         }
         true
     }
 
+    /// Listens to the group in which the IP stack's `address` is asked for.
+    pub(super) fn listen_for_solicitations(&mut self, cx: &mut Context<'_, '_, D>, address: &Ip) {
+        self.listen(cx, &solicited_node(address), Listener::Stack, true);
+    }
+
     /// Starts to join a group that a packet waits for.
-    pub(super) fn join_to_send(&mut self, cx: &mut Context<'_, '_, D>, name: IpAddr) {
+    pub(super) fn join_to_send(&mut self, cx: &mut Context<'_, '_, D>, name: &Ip) {
         match self.make_room_for_group(cx, false) {
             Some(()) => drop(self.groups.add(name, 0)),
-            None => self.retry_soon(cx.now),
+            None => self.retry_soon(cx),
         }
     }
 
     fn is_idle(&self, group: &Group<D::Address>) -> bool {
-        let finished = self.queues.settled();
-        let busy = |joined: &Joined<_>| joined.handle.is_busy(finished);
-        !group.joined.as_ref().is_some_and(busy) && !self.pending.holds(group.name)
+        let busy = |joined: &Joined<_>| self.queues.is_using(&joined.handle);
+        !group.joined.as_ref().is_some_and(busy) && !self.pending.holds(&group.name)
     }
 
     /// A listener may evict any group but the interface's own; a sender only an idle sender's.
     fn make_room_for_group(&mut self, cx: &mut Context<'_, '_, D>, to_listen: bool) -> Option<()> {
         if self.groups.table.is_full() {
-            let victim = lowest(&self.groups.table, |_, it| {
+            let mut evicted = self.counters.evicted;
+            let victim = victim(&self.groups.table, &mut evicted, |_, it| {
                 let cost = 2 * u8::from(it.listeners != 0) + u8::from(!self.is_idle(it));
                 let allowed = cost == 0 || to_listen && it.listeners & OWN == 0;
-                allowed.then_some((cost, it.used))
+                allowed.then_some((cost, it.kept_until))
             })?;
             self.remove_group(cx, victim);
-            self.counters.evicted = self.counters.evicted.wrapping_add(1);
+            self.counters.evicted = evicted;
         }
         Some(())
     }
 
     fn remove_group(&mut self, cx: &mut Context<'_, '_, D>, key: Key) {
         self.leave(cx, key);
-        self.groups.table.remove(key);
+        self.groups.table.discard(key);
     }
 
     fn leave(&mut self, cx: &mut Context<'_, '_, D>, key: Key) {
@@ -189,10 +215,9 @@ impl<D: Control> Engine<'_, D> {
 
     /// Undoes on the device what a join's answer led to.
     fn withdraw(&mut self, cx: &mut Context<'_, '_, D>, key: Key) {
-        if let Some(joined) = (self.groups.table.get_mut(key)).and_then(|it| it.joined.take()) {
+        if let Some(mut joined) = (self.groups.table.get_mut(key)).and_then(|it| it.joined.take()) {
             if joined.attached {
-                let detached =
-                    (cx.device).detach_multicast(self.queues.qp, joined.mgid, joined.mlid);
+                let detached = joined.attach(cx.device, self.queues.qp, false);
                 self.check(detached);
             }
             self.retire(cx, joined.handle);
@@ -200,20 +225,19 @@ impl<D: Control> Engine<'_, D> {
     }
 
     pub(super) fn leave_broadcast(&mut self, cx: &mut Context<'_, '_, D>) {
-        if let Some(key) = self.groups.key(BROADCAST) {
+        if let Some(key) = self.groups.key(&Ip::BROADCAST) {
             self.leave(cx, key);
         }
     }
 
     /// Leaves every group but the broadcast group, and withdraws from that.
     pub(super) fn withdraw_from_groups(&mut self, cx: &mut Context<'_, '_, D>) {
-        for position in 0..self.groups.table.capacity() {
-            let key = self.groups.table.key_at(position);
-            match key.and_then(|key| Some((key, self.groups.table.get(key)?))) {
-                Some((key, group)) if group.name == BROADCAST => self.withdraw(cx, key),
-                Some((key, group)) if group.listeners == 0 => self.remove_group(cx, key),
-                Some((key, _)) => self.leave(cx, key),
-                None => {}
+        let mut walk = Walk::START;
+        while let Some(key) = walk.next(&self.groups.table) {
+            match self.groups.table.get(key) {
+                Some(group) if group.name == Ip::BROADCAST => self.withdraw(cx, key),
+                Some(group) if group.listeners == 0 => self.remove_group(cx, key),
+                _ => self.leave(cx, key),
             }
         }
     }
@@ -223,23 +247,20 @@ impl<D: Control> Engine<'_, D> {
         let Some(group) = self.groups.table.get(key) else {
             return;
         };
-        let mut deadline = None;
-        if group.listeners == 0 {
-            let idle_time = self.config.group_idle_time;
-            let expiry = (group.used.map(|at| at + idle_time)).filter(|&at| at > cx.now);
-            if expiry.is_none() && self.is_idle(group) {
-                return self.remove_group(cx, key);
-            }
-            deadline = expiry.or(Some(cx.now + idle_time));
-        }
+        let mut deadline = match group.listeners {
+            1.. => NEVER,
+            0 if group.kept_until > cx.now => group.kept_until,
+            0 if self.is_idle(group) => return self.remove_group(cx, key),
+            0 => cx.now + self.groups.idle_time,
+        };
         if self
             .ask_to_join(cx, key)
             .and(self.attach(cx, key))
             .is_none()
         {
-            deadline = Some(cx.now + RETRY);
+            deadline = cx.now + RETRY;
         }
-        self.groups.table.set_deadline(key, deadline);
+        self.groups.table.schedule(key, deadline);
     }
 
     fn ask_to_join(&mut self, cx: &mut Context<'_, '_, D>, key: Key) -> Option<()> {
@@ -248,9 +269,9 @@ impl<D: Control> Engine<'_, D> {
             true => Role::Full,
             false => Role::SendOnlyFull,
         };
-        let (may_join, parameters) = match group.name {
-            BROADCAST => (self.carrier.binding.is_some(), None),
-            _ => (self.carrier.parameters.is_some(), self.carrier.parameters),
+        let (may_join, parameters) = match group.name == Ip::BROADCAST {
+            true => (self.carrier.is_bound, None),
+            false => (self.carrier.parameters.is_some(), self.carrier.parameters),
         };
         let suffices = |(_, held)| held == role || held == Role::Full;
         if !may_join || group.membership.is_some_and(suffices) {
@@ -258,8 +279,8 @@ impl<D: Control> Engine<'_, D> {
         }
         let join = Join {
             port: self.config.port,
-            mgid: group_gid(group.name, self.carrier.pkey),
-            pkey: self.carrier.pkey.to_full(),
+            mgid: group_gid(&group.name, self.carrier.binding.pkey),
+            pkey: self.carrier.binding.pkey.to_full(),
             role,
             parameters,
         };
@@ -278,14 +299,8 @@ impl<D: Control> Engine<'_, D> {
         let Some(joined) = group.joined.as_mut().filter(|it| it.attached != listens) else {
             return Some(());
         };
-        let (qp, mgid, mlid) = (self.queues.qp, joined.mgid, joined.mlid);
-        let result = match listens {
-            true => cx.device.attach_multicast(qp, mgid, mlid),
-            false => cx.device.detach_multicast(qp, mgid, mlid),
-        };
-        joined.attached ^= result.is_ok();
-        if group.name == BROADCAST {
-            self.check(result)?;
+        let result = joined.attach(cx.device, self.queues.qp, listens);
+        if group.name == Ip::BROADCAST && self.check(result) {
             self.broadcast_attached(cx);
         }
         result.ok()
@@ -296,11 +311,9 @@ impl<D: Control> Engine<'_, D> {
         &mut self,
         cx: &mut Context<'_, '_, D>,
         key: Key,
-        answer: Result<sa::Group, Failure>,
+        answer: &Result<sa::Group, Failure>,
     ) {
-        if self.groups.key(BROADCAST) == Some(key)
-            && !self.broadcast_answered(cx, answer.map(|group| group.parameters))
-        {
+        if self.groups.key(&Ip::BROADCAST) == Some(key) && !self.broadcast_answered(cx, answer) {
             return;
         }
         let Some(group) = self.groups.table.get_mut(key) else {
@@ -309,10 +322,10 @@ impl<D: Control> Engine<'_, D> {
         let sends_only = matches!(group.membership, Some((_, Role::SendOnlyFull)));
         let mlid = group.joined.as_ref().map(|joined| joined.mlid);
         match answer {
-            Ok(answer) if mlid != Some(answer.mlid) => self.adopt(cx, key, &answer),
+            Ok(answer) if mlid != Some(answer.mlid) => self.adopt(cx, key, answer),
             Ok(_) => {}
             Err(Failure::Refused(_)) if sends_only => group.needs_full_member = true,
-            Err(failure) => {
+            &Err(failure) => {
                 log!(debug, "ipoib: cannot join {}: {}", group.name, failure);
                 group.failed = true;
                 // Switches go on forwarding while their manager is away.
@@ -326,15 +339,19 @@ impl<D: Control> Engine<'_, D> {
 
     fn adopt(&mut self, cx: &mut Context<'_, '_, D>, key: Key, answer: &sa::Group) {
         self.withdraw(cx, key);
-        let address = cx.device.create_address(&answer.address_vector());
-        if let (Some(address), Some(group)) = (self.check(address), self.groups.table.get_mut(key))
-        {
-            group.joined = Some(Joined {
-                handle: Handle::new(address),
-                mgid: answer.mgid,
-                mlid: answer.mlid,
-                attached: false,
-            });
+        match (
+            Handle::create(cx.device, &answer.address_vector()),
+            self.groups.table.get_mut(key),
+        ) {
+            (Ok(handle), Some(group)) => {
+                group.joined = Some(Joined {
+                    handle,
+                    mgid: answer.mgid,
+                    mlid: answer.mlid,
+                    attached: false,
+                })
+            }
+            (created, _) => drop(self.check(created.map(drop))),
         }
     }
 }

@@ -78,7 +78,7 @@ impl<'a, 's, D: Control> Link<'a, 's, D> {
 
     /// The link-local IPv6 address that Linux would give the interface.
     pub fn link_local_address(&self) -> Ipv6Addr {
-        link_local(self.interface.engine.carrier.gid.guid())
+        link_local(self.interface.engine.carrier.binding.gid.guid())
     }
 
     /// The longest IP packet that goes out uncut to a neighbour that is configured alike.
@@ -101,20 +101,20 @@ impl<'a, 's, D: Control> Link<'a, 's, D> {
     /// Tells the interface of an address, for SDP, and to answer for while nobody reads frames.
     pub fn add_address(&mut self, address: Cidr) -> Result<(), Error> {
         self.cx.request_poll();
-        self.interface.add_address(&mut self.cx, address)
+        self.interface.add_address(&mut self.cx, &address)
     }
 
     /// Undoes [`Link::add_address`].
     pub fn remove_address(&mut self, address: IpAddr) {
         self.cx.request_poll();
-        self.interface.remove_address(&mut self.cx, address);
+        self.interface.remove_address(&mut self.cx, &address.into());
     }
 
     /// Starts or stops receiving a multicast group, for a stack that sends no IGMP or MLD reports.
     /// Says whether the group is now as asked.
     pub fn listen(&mut self, group: IpAddr, listens: bool) -> bool {
         group.is_multicast()
-            && (self.call(|engine, cx| engine.listen(cx, group, Listener::Stack, listens))
+            && (self.call(|engine, cx| engine.listen(cx, &group.into(), Listener::Stack, listens))
                 || !listens)
     }
 
@@ -228,10 +228,16 @@ impl<'s, D: Control> Engine<'s, D> {
         f: impl FnOnce(&mut Self, &mut Context<'a, 's, D>) -> R,
     ) -> R {
         let result = f(self, cx);
+        self.request_due_poll(cx);
+        result
+    }
+
+    #[cfg_attr(small, inline(never))]
+    #[cfg_attr(not(small), inline)]
+    fn request_due_poll(&self, cx: &mut Context<'_, '_, D>) {
         if self.due {
             cx.request_poll();
         }
-        result
     }
 
     /// Sends a frame for an adapter whose `fill` must be called whatever happens. Only a stack

@@ -20,6 +20,7 @@
 //! }
 //! ```
 
+mod buffers;
 mod carrier;
 mod config;
 mod connected;
@@ -32,6 +33,7 @@ mod groups;
 mod interface;
 mod link;
 mod neighbours;
+mod objects;
 mod paths;
 mod pending;
 mod queues;

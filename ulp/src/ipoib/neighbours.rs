@@ -1,29 +1,26 @@
 //! The table from IP address to hardware address.
 
-use core::net::{IpAddr, Ipv4Addr};
-
 use tavor_ib::verbs::Control;
 use tavor_ib::{Duration, Gid, Instant, Lid};
 
-use super::engine::{Engine, lowest};
+use super::engine::{Engine, victim};
 use super::wire::short_name;
-use super::{HardwareAddress, Mac};
-use crate::tools::{Index, Key, Slot, Store, Table};
+use super::{HardwareAddress, Loss, Mac};
+use crate::ip::Ip;
+use crate::mad::Span;
+use crate::tools::{Index, Key, NEVER, Slot, Store, Table};
 use crate::{Context, Resolution};
-
-/// The source of a search that no address is known for.
-pub(super) const NOBODY: IpAddr = IpAddr::V4(Ipv4Addr::UNSPECIFIED);
 
 const SOLICITATIONS: u8 = 3;
 /// The wait for each answer, and how long the end of a search stays readable.
-const INTERVAL: Duration = Duration::from_secs(1);
+const INTERVAL: Span = Span::of(Duration::from_secs(1));
 
-#[derive(Clone, Copy)]
+#[repr(u8)]
 pub(super) enum State {
     Unknown,
     Soliciting {
         /// The address on whose behalf it is sought.
-        source: IpAddr,
+        source: Ip,
         left: u8,
     },
     Known {
@@ -36,7 +33,7 @@ pub(super) enum State {
 
 /// An IP address on the link. While it has a deadline it is not evicted.
 pub(super) struct Neighbour {
-    ip: IpAddr,
+    ip: Ip,
     pub(super) mac: Mac,
     pub(super) state: State,
     pub(super) used: Instant,
@@ -44,11 +41,6 @@ pub(super) struct Neighbour {
     awaited: bool,
     /// Whether it is an IPv6 router, which no packet would name again once it was evicted.
     is_router: bool,
-}
-
-/// Whether one host could have this address.
-pub(super) fn is_unicast(ip: IpAddr) -> bool {
-    !ip.is_unspecified() && !ip.is_multicast() && ip != Ipv4Addr::BROADCAST
 }
 
 pub(super) struct Neighbours<'s> {
@@ -61,71 +53,67 @@ impl<'s> Neighbours<'s> {
         Self { table }
     }
 
-    #[inline]
-    fn key(&self, ip: IpAddr) -> Option<Key> {
-        (self.table).find(Index::First, &short_name(ip), |it| it.ip == ip)
+    #[cfg_attr(small, inline(never))]
+    #[cfg_attr(not(small), inline)]
+    fn key(&self, ip: &Ip) -> Option<Key> {
+        (self.table).find(Index::First, &short_name(ip), |it| it.ip == *ip)
     }
 
     fn key_of_mac(&self, mac: Mac) -> Option<Key> {
         (self.table).find(Index::First, &mac.short_name(), |it| it.mac == mac)
     }
 
-    #[inline]
-    pub(super) fn get(&mut self, ip: IpAddr) -> Option<&mut Neighbour> {
+    #[cfg_attr(small, inline(never))]
+    #[cfg_attr(not(small), inline)]
+    pub(super) fn get(&mut self, ip: &Ip) -> Option<&mut Neighbour> {
         self.table.get_mut(self.key(ip)?)
     }
 
-    pub(super) fn address_of(&mut self, ip: IpAddr) -> Option<HardwareAddress> {
-        match self.get(ip)?.state {
+    pub(super) fn address_of(&mut self, ip: &Ip) -> Option<&HardwareAddress> {
+        match &self.get(ip)?.state {
             State::Known { address, .. } => Some(address),
             _ => None,
         }
     }
 
     /// The address under which the IP stack knows `ip`.
-    pub(super) fn mac_of(&mut self, ip: IpAddr) -> Mac {
-        self.get(ip).map_or(Mac::of_neighbour(ip, 0), |it| it.mac)
+    pub(super) fn mac_of(&mut self, ip: &Ip) -> Mac {
+        self.get(ip)
+            .map_or_else(|| Mac::of_neighbour(ip, 0), |it| it.mac)
     }
 
-    /// The neighbour that a frame for `mac`, with a packet for `destination`, goes to.
+    /// Turns a packet's destination, or the broadcast address if it has none, into the next hop of
+    /// its frame for `mac`.
     ///
     /// The IP stack's cache outlives an entry here, so this must do without one where it can.
-    #[inline]
-    pub(super) fn next_hop(&mut self, mac: Mac, destination: Option<IpAddr>) -> Option<IpAddr> {
-        if let Some(ip) = mac.ipv4() {
-            return Some(ip.into());
+    #[cfg_attr(small, inline(never))]
+    #[cfg_attr(not(small), inline)]
+    pub(super) fn next_hop(&mut self, mac: Mac, hop: &mut Ip) -> Result<(), Loss> {
+        if mac.is_multicast() {
+            *hop = Ip::BROADCAST;
+            return Ok(());
+        } else if let Some(ip) = mac.ipv4() {
+            *hop = Ip::v4(ip);
+        } else if short_name(hop) != mac.short_name()
+            && let Some(router) = self.key_of_mac(mac).and_then(|key| self.table.get_mut(key))
+        {
+            (router.is_router, *hop) = (true, router.ip);
         }
-        let direct = destination.is_some_and(|ip| short_name(ip) == mac.short_name());
-        if !direct && let Some(key) = self.key_of_mac(mac) {
-            let router = self.table.get_mut(key)?;
-            router.is_router = true;
-            return Some(router.ip);
-        }
-        destination
-    }
-
-    /// Makes the next packet for `ip` seek it again, and says which port it was on.
-    pub(super) fn forget(&mut self, ip: IpAddr) -> Option<Gid> {
-        let gid = self.address_of(ip)?.gid();
-        self.get(ip)?.state = State::Unknown;
-        Some(gid)
+        hop.is_unicast().then_some(()).ok_or(Loss::Unreachable)
     }
 
     pub(super) fn abandon_searches(&mut self) {
-        self.forget_all(&|state| !matches!(state, State::Known { .. }));
+        for neighbour in self.table.values_mut() {
+            if !matches!(neighbour.state, State::Known { .. }) {
+                neighbour.state = State::Unknown;
+            }
+        }
     }
 
     /// Forgets the neighbours on a port that no path leads to.
-    pub(super) fn forget_port(&mut self, gid: Gid) {
-        self.forget_all(&|it| matches!(it, State::Known { address, .. } if address.gid() == gid));
-    }
-
-    fn forget_all(&mut self, which: &dyn Fn(&State) -> bool) {
-        for position in 0..self.table.capacity() {
-            let key = self.table.key_at(position);
-            if let Some(neighbour) = key.and_then(|key| self.table.get_mut(key))
-                && which(&neighbour.state)
-            {
+    pub(super) fn forget_port(&mut self, gid: &Gid) {
+        for neighbour in self.table.values_mut() {
+            if matches!(&neighbour.state, State::Known { address, .. } if address.gid == *gid) {
                 neighbour.state = State::Unknown;
             }
         }
@@ -134,29 +122,28 @@ impl<'s> Neighbours<'s> {
 
 impl<D: Control> Engine<'_, D> {
     /// The entry for `ip`, made if need be in place of the one that has been idle longest.
-    fn neighbour(&mut self, ip: IpAddr) -> Option<Key> {
+    fn neighbour(&mut self, ip: &Ip) -> Option<Key> {
         if let Some(key) = self.neighbours.key(ip) {
             return Some(key);
         }
         let (neighbours, pending) = (&mut self.neighbours, &self.pending);
         if neighbours.table.is_full() {
-            let victim = lowest(&neighbours.table, |key, it| {
-                let idle = neighbours.table.deadline(key).is_none() && !pending.holds(it.ip);
-                idle.then_some((it.is_router, it.used))
+            let victim = victim(&neighbours.table, &mut self.counters.evicted, |key, it| {
+                let idle = neighbours.table.due_at(key) == NEVER && !pending.holds(&it.ip);
+                idle.then_some((it.is_router.into(), it.used))
             })?;
-            neighbours.table.remove(victim);
-            self.counters.evicted = self.counters.evicted.wrapping_add(1);
+            neighbours.table.discard(victim);
         }
         let mut macs = (0..=u8::MAX).map(|serial| Mac::of_neighbour(ip, serial));
-        let neighbour = Neighbour {
-            ip,
-            mac: macs.find(|&mac| neighbours.key_of_mac(mac).is_none())?,
+        let mac = macs.find(|&mac| neighbours.key_of_mac(mac).is_none())?;
+        let key = neighbours.table.insert_with(|_| Neighbour {
+            ip: *ip,
+            mac,
             state: State::Unknown,
             used: Instant::ZERO,
             awaited: false,
             is_router: false,
-        };
-        let key = neighbours.table.insert(neighbour).ok()?;
+        })?;
         neighbours.table.index(Index::First, key, &short_name(ip));
         Some(key)
     }
@@ -167,10 +154,12 @@ impl<D: Control> Engine<'_, D> {
     pub(super) fn learn(
         &mut self,
         cx: &mut Context<'_, '_, D>,
-        (ip, address, lid): (IpAddr, HardwareAddress, Option<Lid>),
+        ip: &Ip,
+        address: &HardwareAddress,
+        lid: Option<Lid>,
         may_add: bool,
     ) -> Option<()> {
-        if !is_unicast(ip) || !address.is_unicast() || self.has_address(ip) {
+        if !ip.is_unicast() || !address.is_unicast() || self.has_address(ip) {
             return None;
         }
         let key = match may_add {
@@ -178,45 +167,49 @@ impl<D: Control> Engine<'_, D> {
             false => self.neighbours.key(ip)?,
         };
         let neighbour = self.neighbours.table.get_mut(key)?;
-        let before = neighbour.state;
-        let (old, last_lid) = match before {
-            State::Known { address, lid } => (address, lid),
-            _ => (address, None),
+        let (known, last_lid) = match &neighbour.state {
+            State::Known { address, lid } => (Some(address), *lid),
+            _ => (None, None),
         };
-        let lid = lid.or(last_lid);
-        neighbour.state = State::Known { address, lid };
-        if !neighbour.awaited {
-            self.neighbours.table.set_deadline(key, None);
-        }
+        let (old, lid) = (known.unwrap_or(address), lid.or(last_lid));
         // A port with several LIDs need not speak from the one that its path leads to.
-        let moved = match last_lid {
-            Some(_) => lid != last_lid,
-            None => self.routes.contradicts(address.gid(), lid),
+        let moved = old != address
+            || match last_lid {
+                Some(_) => lid != last_lid,
+                None => self.routes.contradicts(&address.gid, lid),
+            };
+        let (is_news, connection) = (moved || known.is_none(), self.connections.opened_to(old));
+        neighbour.state = State::Known {
+            address: *address,
+            lid,
         };
-        if moved || old != address {
-            self.routes.doubt(address.gid());
-            if let Some(connection) = self.connections.opened_to(&old) {
+        if !neighbour.awaited {
+            self.neighbours.table.schedule(key, NEVER);
+        }
+        if moved {
+            self.routes.doubt(&address.gid);
+            if let Some(connection) = connection {
                 self.close_connection(cx, connection);
             }
         }
-        if moved || old != address || !matches!(before, State::Known { .. }) {
+        if is_news {
             self.news();
         }
         Some(())
     }
 
     /// Starts the search for a neighbour, unless it is known or sought already.
-    pub(super) fn seek(&mut self, now: Instant, source: IpAddr, ip: IpAddr) -> Option<Key> {
+    pub(super) fn seek(&mut self, cx: &Context<'_, '_, D>, source: &Ip, ip: &Ip) -> Option<Key> {
         let Some(key) = self.neighbour(ip) else {
-            self.retry_soon(now);
+            self.retry_soon(cx);
             return None;
         };
         let neighbour = self.neighbours.table.get_mut(key)?;
-        neighbour.used = now;
+        neighbour.used = cx.now;
         if matches!(neighbour.state, State::Unknown) {
-            let left = SOLICITATIONS;
+            let (source, left) = (*source, SOLICITATIONS);
             neighbour.state = State::Soliciting { source, left };
-            self.neighbours.table.set_deadline(key, Some(Instant::ZERO));
+            self.neighbours.table.schedule(key, Instant::ZERO);
         }
         Some(key)
     }
@@ -225,12 +218,12 @@ impl<D: Control> Engine<'_, D> {
         let Some(neighbour) = self.neighbours.table.get_mut(key) else {
             return;
         };
-        match neighbour.state {
+        match &mut neighbour.state {
             State::Soliciting { left: 0, .. } => neighbour.state = State::Unreachable,
             State::Soliciting { source, left } => {
-                let (ip, left) = (neighbour.ip, left - 1);
-                neighbour.state = State::Soliciting { source, left };
-                self.solicit(cx, source, ip);
+                *left -= 1;
+                let (source, ip) = (*source, neighbour.ip);
+                self.solicit(cx, source, &ip);
             }
             state => {
                 neighbour.awaited = false;
@@ -240,32 +233,31 @@ impl<D: Control> Engine<'_, D> {
                 return;
             }
         }
-        (self.neighbours.table).set_deadline(key, Some(cx.now + INTERVAL));
+        (self.neighbours.table).schedule(key, cx.now + INTERVAL);
     }
 
     pub(super) fn resolve_neighbour(
         &mut self,
         cx: &mut Context<'_, '_, D>,
-        source: IpAddr,
-        ip: IpAddr,
+        source: &Ip,
+        ip: &Ip,
     ) -> Resolution {
-        let key = self.seek(cx.now, source, ip);
-        let Some((key, it)) = key.and_then(|key| Some((key, self.neighbours.table.get(key)?)))
+        let key = self.seek(cx, source, ip);
+        let Some((key, it)) = key.and_then(|key| Some((key, self.neighbours.table.get_mut(key)?)))
         else {
             return Resolution::Pending;
         };
-        let resolution = match it.state {
-            State::Known { address, .. } => {
-                let resolution = self.resolve_path(cx, address.gid());
-                let until = (resolution == Resolution::Pending).then(|| cx.now + INTERVAL);
-                self.neighbours.table.set_deadline(key, until);
-                resolution
-            }
-            State::Unreachable => Resolution::Unreachable,
-            State::Unknown | State::Soliciting { .. } => Resolution::Pending,
+        it.awaited = !matches!(it.state, State::Unreachable);
+        let gid = match &it.state {
+            State::Known { address, .. } => address.gid,
+            State::Unreachable => return Resolution::Unreachable,
+            State::Unknown | State::Soliciting { .. } => return Resolution::Pending,
         };
+        let resolution = self.resolve_path(cx, &gid);
+        let awaited = matches!(resolution, Resolution::Pending);
+        (self.neighbours.table).schedule(key, if awaited { cx.now + INTERVAL } else { NEVER });
         if let Some(neighbour) = self.neighbours.table.get_mut(key) {
-            neighbour.awaited = resolution == Resolution::Pending;
+            neighbour.awaited = awaited;
         }
         resolution
     }

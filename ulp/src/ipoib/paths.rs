@@ -3,16 +3,17 @@
 use tavor_ib::verbs::Control;
 use tavor_ib::{Duration, Gid, Instant, Lid};
 
-use super::engine::{Engine, lowest};
+use super::engine::{Engine, victim};
 use super::queues::Handle;
+use crate::mad::Span;
 use crate::sa::{Failure, Lookup, PathQuery};
-use crate::tools::{Index, Key, Slot, Store, Table};
+use crate::tools::{Index, Key, NEVER, Slot, Store, Table, Walk};
 use crate::{Context, Path, Resolution, Token};
 
 /// How long a failed lookup stands before the next packet may repeat it.
-const FAILURE_STANDS: Duration = Duration::from_secs(1);
+const FAILURE_STANDS: Span = Span::of(Duration::from_secs(1));
 
-#[derive(Clone, Copy)]
+#[repr(u8)]
 pub(super) enum State {
     /// The next packet starts a lookup.
     Doubted,
@@ -44,21 +45,25 @@ impl<'s, A> Routes<'s, A> {
         Self { table }
     }
 
-    #[inline]
-    pub(super) fn get(&mut self, gid: Gid) -> Option<(Key, &mut Route<A>)> {
-        let key = (self.table).find(Index::First, &gid.guid(), |it| it.gid == gid)?;
-        Some((key, self.table.get_mut(key)?))
+    #[cfg_attr(small, inline(never))]
+    #[cfg_attr(not(small), inline)]
+    pub(super) fn key(&self, gid: &Gid) -> Option<Key> {
+        (self.table).find(Index::First, &gid.guid(), |it| it.gid == *gid)
+    }
+
+    pub(super) fn get(&mut self, gid: &Gid) -> Option<&mut Route<A>> {
+        self.table.get_mut(self.key(gid)?)
     }
 
     /// Whether the path to `gid` leads elsewhere than to a LID that the port has spoken from.
-    pub(super) fn contradicts(&mut self, gid: Gid, lid: Option<Lid>) -> bool {
-        let state = self.get(gid).map(|(_, route)| route.state);
+    pub(super) fn contradicts(&mut self, gid: &Gid, lid: Option<Lid>) -> bool {
+        let state = self.get(gid).map(|route| &route.state);
         matches!((state, lid), (Some(State::Found(path)), Some(lid)) if path.remote_lid != lid)
     }
 
     /// Makes the next packet for `gid` look its path up again.
-    pub(super) fn doubt(&mut self, gid: Gid) {
-        if let Some((_, route)) = self.get(gid)
+    pub(super) fn doubt(&mut self, gid: &Gid) {
+        if let Some(route) = self.get(gid)
             && !matches!(route.state, State::Asking(_))
         {
             route.state = State::Doubted;
@@ -66,92 +71,89 @@ impl<'s, A> Routes<'s, A> {
     }
 
     pub(super) fn doubt_all<D: Control>(&mut self, cx: &mut Context<'_, '_, D>) {
-        for position in 0..self.table.capacity() {
-            let key = self.table.key_at(position);
-            if let Some(route) = key.and_then(|key| self.table.get_mut(key)) {
-                if let State::Asking(lookup) = route.state {
-                    cx.cancel_lookup(lookup);
-                }
-                route.state = State::Doubted;
+        for route in self.table.values_mut() {
+            if let State::Asking(lookup) = route.state {
+                cx.cancel_lookup(lookup);
             }
+            route.state = State::Doubted;
         }
     }
 }
 
 impl<D: Control> Engine<'_, D> {
     /// Starts the lookup of the path to `gid`, or says how it stands.
-    pub(super) fn resolve_path(&mut self, cx: &mut Context<'_, '_, D>, gid: Gid) -> Resolution {
-        self.look_up(cx, gid).unwrap_or_else(|| {
-            self.retry_soon(cx.now);
-            Resolution::Pending
-        })
+    pub(super) fn resolve_path(&mut self, cx: &mut Context<'_, '_, D>, gid: &Gid) -> Resolution {
+        match self.look_up(cx, gid) {
+            Some(State::Found(path)) => Resolution::Found(*path),
+            Some(State::Failed) => Resolution::Unreachable,
+            Some(_) => Resolution::Pending,
+            None => {
+                self.retry_soon(cx);
+                Resolution::Pending
+            }
+        }
     }
 
     /// Gives `None` for lack of room, here or with the administrator's client.
-    fn look_up(&mut self, cx: &mut Context<'_, '_, D>, gid: Gid) -> Option<Resolution> {
-        if self.routes.get(gid).is_none() {
-            self.add_route(cx, gid)?;
-        }
-        let (key, route) = self.routes.get(gid)?;
+    fn look_up(&mut self, cx: &mut Context<'_, '_, D>, gid: &Gid) -> Option<&State> {
+        let key = self.routes.key(gid).or_else(|| self.add_route(cx, gid))?;
+        let route = self.routes.table.get_mut(key)?;
         route.used = cx.now;
-        Some(match route.state {
-            State::Found(path) => Resolution::Found(path),
-            State::Failed => Resolution::Unreachable,
-            State::Asking(_) => Resolution::Pending,
-            State::Doubted => {
-                let query = PathQuery {
-                    pkey: self.carrier.pkey.to_full(),
-                    traffic_class: self.carrier.parameters.map(|group| group.traffic_class),
-                    ..PathQuery::new(self.config.port, gid)
-                };
-                let lookup = cx.find_path(&query, self.config.patience(), Token(key.to_bits()));
-                route.state = State::Asking(lookup.ok()?);
-                Resolution::Pending
-            }
-        })
+        if let State::Doubted = route.state {
+            let query = PathQuery {
+                pkey: self.carrier.binding.pkey.to_full(),
+                traffic_class: self.carrier.parameters.map(|group| group.traffic_class),
+                ..PathQuery::new(self.config.port, *gid)
+            };
+            let lookup = cx.find_path(&query, self.config.patience(), Token(key.to_bits()));
+            route.state = State::Asking(lookup.ok()?);
+        }
+        Some(&route.state)
     }
 
-    fn add_route(&mut self, cx: &mut Context<'_, '_, D>, gid: Gid) -> Option<()> {
+    fn add_route(&mut self, cx: &mut Context<'_, '_, D>, gid: &Gid) -> Option<Key> {
         if self.routes.table.is_full() {
             self.evict_route(cx)?;
         }
-        let route = Route {
-            gid,
+        let key = self.routes.table.insert_with(|_| Route {
+            gid: *gid,
             state: State::Doubted,
             handle: None,
-            used: cx.now,
+            used: Instant::ZERO,
             datagrams_until: Instant::ZERO,
             standard_service: false,
-        };
-        let key = self.routes.table.insert(route).ok()?;
+        })?;
         self.routes.table.index(Index::First, key, &gid.guid());
-        Some(())
+        Some(key)
     }
 
     fn evict_route(&mut self, cx: &mut Context<'_, '_, D>) -> Option<()> {
-        let (table, finished) = (&self.routes.table, self.queues.settled());
-        let victim = lowest(table, |key, it| {
-            let busy = it.handle.as_ref().is_some_and(|it| it.is_busy(finished));
-            let wanted = table.deadline(key).is_some() || matches!(it.state, State::Asking(_));
-            (!busy && !wanted).then_some(it.used)
+        let (table, queues) = (&self.routes.table, &self.queues);
+        let victim = victim(table, &mut self.counters.evicted, |key, it| {
+            let busy = it.handle.as_ref().is_some_and(|it| queues.is_using(it));
+            let wanted = table.due_at(key) != NEVER || matches!(it.state, State::Asking(_));
+            (!busy && !wanted).then_some((0, it.used))
         })?;
-        self.counters.evicted = self.counters.evicted.wrapping_add(1);
-        self.remove_route(cx, victim)
+        self.remove_route(cx, victim);
+        Some(())
     }
 
-    fn remove_route(&mut self, cx: &mut Context<'_, '_, D>, key: Key) -> Option<()> {
-        if let Some(handle) = self.routes.table.remove(key)?.handle {
+    fn remove_route(&mut self, cx: &mut Context<'_, '_, D>, key: Key) {
+        self.retire_route(cx, key);
+        self.routes.table.discard(key);
+    }
+
+    fn retire_route(&mut self, cx: &mut Context<'_, '_, D>, key: Key) {
+        if let Some(handle) = (self.routes.table.get_mut(key)).and_then(|it| it.handle.take()) {
             self.retire(cx, handle);
         }
-        Some(())
     }
 
     pub(super) fn drop_routes(&mut self, cx: &mut Context<'_, '_, D>) {
         self.routes.doubt_all(cx);
-        for position in 0..self.routes.table.capacity() {
-            if let Some(key) = self.routes.table.key_at(position) {
-                self.remove_route(cx, key);
-            }
+        let mut walk = Walk::START;
+        while let Some(key) = walk.next(&self.routes.table) {
+            self.remove_route(cx, key);
         }
     }
 
@@ -160,36 +162,30 @@ impl<D: Control> Engine<'_, D> {
         &mut self,
         cx: &mut Context<'_, '_, D>,
         key: Key,
-        answer: Result<Path, Failure>,
+        answer: &Result<Path, Failure>,
     ) {
-        if let Some(old) = (self.routes.table.get_mut(key)).and_then(|it| it.handle.take()) {
-            self.retire(cx, old);
-        }
-        let found = answer.ok().and_then(|path| {
+        self.retire_route(cx, key);
+        let handle = answer.as_ref().ok().and_then(|path| {
             let vector = path.address_vector();
             // A device that is out of handles may have one again after an eviction.
-            let address = cx.device.create_address(&vector).ok().or_else(|| {
+            Handle::create(cx.device, &vector).ok().or_else(|| {
                 self.evict_route(cx)?;
-                cx.device.create_address(&vector).ok()
-            });
-            Some((path, Handle::new(address?)))
+                Handle::create(cx.device, &vector).ok()
+            })
         });
         let Some(route) = self.routes.table.get_mut(key) else {
             return;
         };
+        route.handle = handle;
         // A deadline keeps the news until everyone who waits for it has had a turn.
-        let until = match found {
-            Some((path, handle)) => {
-                (route.state, route.handle) = (State::Found(path), Some(handle));
-                cx.now
-            }
-            None => {
-                log!(debug, "ipoib: no path to {}: {}", route.gid, answer.err());
-                route.state = State::Failed;
-                cx.now + FAILURE_STANDS
-            }
-        };
-        self.routes.table.set_deadline(key, Some(until));
+        let mut until = cx.now;
+        if let (Ok(path), Some(_)) = (answer, &route.handle) {
+            route.state = State::Found(*path);
+        } else {
+            log!(debug, "ipoib: no path to {}: {}", route.gid, answer.err());
+            (route.state, until) = (State::Failed, cx.now + FAILURE_STANDS);
+        }
+        self.routes.table.schedule(key, until);
     }
 
     pub(super) fn route_expired(&mut self, key: Key) {
@@ -198,7 +194,7 @@ impl<D: Control> Engine<'_, D> {
         {
             route.state = State::Doubted;
             // Their addresses may have moved to another port.
-            self.neighbours.forget_port(route.gid);
+            self.neighbours.forget_port(&route.gid);
         }
     }
 }

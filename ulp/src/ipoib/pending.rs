@@ -4,23 +4,26 @@
 //! the IP stack is held back, and only if that lasts are packets dropped to make some.
 
 use core::mem;
-use core::net::IpAddr;
+use core::num::NonZeroU16;
 
 use tavor_ib::verbs::{Buffer, Control};
 use tavor_ib::{Duration, Instant};
 
 use super::Loss;
+use super::buffers::SEND_PACKET;
 use super::engine::Engine;
 use super::filter::Heading;
-use super::queues::SEND_PACKET;
+use super::way::Need;
 use super::wire::EtherType;
 use super::wire::ip::Layout;
 use super::wire::split::Progress;
 use crate::Context;
-use crate::tools::{Queue, Slot, Store, Table};
+use crate::ip::Ip;
+use crate::mad::Span;
+use crate::tools::{NEVER, Queue, Slot, Store, Table};
 
 /// How long the IP stack is held back while nothing moves.
-const PATIENCE: Duration = Duration::from_millis(200);
+const PATIENCE: Span = Span::of(Duration::from_millis(200));
 /// After that, how many packets may wait for one next hop until the queue has emptied.
 const SHARE: usize = 3;
 /// While a connection may be resending, it is held back this many times as long.
@@ -49,18 +52,18 @@ pub(super) struct Outgoing<B> {
 }
 
 impl<B: Buffer> Outgoing<B> {
-    pub(super) fn datagram(buffer: B, kind: EtherType, length: usize, next_hop: IpAddr) -> Self {
-        let heading = Heading {
-            kind,
-            next_hop,
-            length,
-            datagram_only: true,
-            is_opening: false,
-        };
+    /// A broadcast, until its heading is changed.
+    #[inline]
+    pub(super) fn new(
+        buffer: B,
+        kind: EtherType,
+        length: usize,
+        segment_size: Option<NonZeroU16>,
+    ) -> Self {
         Self {
             buffer,
-            heading,
-            progress: Progress::default(),
+            heading: Heading::new(kind, length),
+            progress: Progress::new(segment_size),
         }
     }
 
@@ -73,10 +76,10 @@ impl<B: Buffer> Outgoing<B> {
 }
 
 pub(super) struct Pending<'s, B> {
-    table: Table<'s, Outgoing<B>>,
+    pub(super) table: Table<'s, Outgoing<B>>,
     queue: Queue<0>,
     /// When the lack of room will have lasted too long.
-    pub(super) deadline: Option<Instant>,
+    pub(super) deadline: Instant,
     strikes: u8,
     shedding: bool,
     /// Whether the IP stack has been told to wait, and not yet been woken.
@@ -90,7 +93,7 @@ impl<'s, B> Pending<'s, B> {
         Self {
             table: Table::new(slots),
             queue: Queue::new(),
-            deadline: None,
+            deadline: NEVER,
             strikes: 0,
             shedding: false,
             refused: false,
@@ -99,22 +102,25 @@ impl<'s, B> Pending<'s, B> {
     }
 
     /// Whether a packet waits for `next_hop`.
-    pub(super) fn holds(&self, next_hop: IpAddr) -> bool {
-        let mut packets = self.table.iter().take(self.table.len());
-        packets.any(|(_, packet)| packet.heading.next_hop == next_hop)
+    pub(super) fn holds(&self, next_hop: &Ip) -> bool {
+        let mut packets = self.table.values().take(self.table.len());
+        packets.any(|packet| packet.heading.next_hop == *next_hop)
     }
 
     /// How many packets, up to `most`, a new one for `next_hop` would wait behind.
-    #[inline]
-    pub(super) fn ahead(&self, next_hop: IpAddr, most: usize) -> usize {
+    #[cfg_attr(small, inline(never))]
+    #[cfg_attr(not(small), inline)]
+    pub(super) fn ahead(&self, next_hop: &Ip, most: usize) -> usize {
         if self.queue.is_empty() {
             return 0;
         }
         let packets = (self.queue.iter(&self.table)).filter_map(|key| self.table.get(key));
-        let ahead = packets.filter(|packet| packet.heading.next_hop == next_hop);
+        let ahead = packets.filter(|packet| packet.heading.next_hop == *next_hop);
         ahead.take(most).count()
     }
 
+    #[cfg_attr(small, inline(never))]
+    #[cfg_attr(not(small), inline)]
     pub(super) fn awaits_room(&self) -> bool {
         self.refused || !self.queue.is_empty()
     }
@@ -122,7 +128,7 @@ impl<'s, B> Pending<'s, B> {
     /// Says that a packet has been posted.
     #[inline]
     pub(super) fn moved(&mut self) {
-        (self.deadline, self.strikes) = (None, 0);
+        (self.deadline, self.strikes) = (NEVER, 0);
     }
 }
 
@@ -145,7 +151,8 @@ impl<D: Control> Engine<'_, D> {
     }
 
     /// Whether the IP stack may send. If not, it is woken when it may.
-    #[inline]
+    #[cfg_attr(small, inline(never))]
+    #[cfg_attr(not(small), inline)]
     pub(super) fn may_send(&mut self, cx: &mut Context<'_, '_, D>, claim: Claim) -> bool {
         if self.has_room_for(claim) || self.reap_sends(cx) && self.has_room_for(claim) {
             return true;
@@ -154,20 +161,31 @@ impl<D: Control> Engine<'_, D> {
         false
     }
 
-    /// Queues a packet, or drops it if it may not wait. `is_stalled`: it needs more than room.
+    /// Queues a packet, or drops it if it may not wait. What a packet that `is_new` needs is
+    /// started by the next poll.
+    #[inline(never)]
     pub(super) fn hold(
         &mut self,
+        cx: &mut Context<'_, '_, D>,
         packet: Outgoing<D::Buffer>,
-        is_stalled: bool,
+        need: Need,
+        is_new: bool,
     ) -> Result<(), Loss> {
         let pending = &mut self.pending;
-        let next_hop = packet.heading.next_hop;
-        if pending.shedding && is_stalled && pending.ahead(next_hop, SHARE) == SHARE {
-            return self.discard(packet, Loss::Congested);
+        // The last buffer must come free again, or a packet that is being cut could not go on.
+        let is_last = is_new && self.queues.pools.is_last(&packet.buffer);
+        self.due |= is_new && !is_last;
+        let is_shed = pending.shedding
+            && need != Need::Room
+            && pending.ahead(&packet.heading.next_hop, SHARE) == SHARE;
+        if is_last || is_shed || pending.table.is_full() {
+            return self.discard(packet.buffer, Loss::Congested);
         }
-        match pending.table.insert(packet) {
-            Ok(key) => drop(pending.queue.push(&mut pending.table, key)),
-            Err(packet) => return self.discard(packet, Loss::Congested),
+        if let Ok(key) = pending.table.insert(packet) {
+            pending.queue.push(&mut pending.table, key);
+            if !is_new {
+                self.provide(cx, key, need);
+            }
         }
         Ok(())
     }
@@ -178,23 +196,15 @@ impl<D: Control> Engine<'_, D> {
         while let Some(key) = waiting.pop(&mut self.pending.table)
             && let Some(packet) = self.pending.table.remove(key)
         {
-            if let Ok(Some((mut packet, need))) = self.dispatch(cx, packet) {
-                let source = packet.ip().map(|(_, ip)| ip.source);
-                let is_stalled = need.is_stall();
-                if self.hold(packet, is_stalled).is_ok() {
-                    self.provide(cx, need, source);
-                }
-            }
+            // Whatever becomes of it has been counted.
+            let _ = self.dispatch(cx, packet, false);
         }
     }
 
     /// Wakes an IP stack that waits for room, or makes room if it has waited too long.
     #[inline]
     pub(super) fn watch_congestion(&mut self, cx: &mut Context<'_, '_, D>) {
-        if !self.has_room() && *self.pending.deadline.get_or_insert(cx.now + PATIENCE) <= cx.now {
-            self.shed(cx);
-        }
-        if self.has_room() {
+        if self.has_room() || self.wait_for_room(cx) {
             self.pending.moved();
             self.pending.shedding &= !self.pending.queue.is_empty();
             if mem::take(&mut self.pending.refused) {
@@ -203,9 +213,22 @@ impl<D: Control> Engine<'_, D> {
         }
     }
 
+    /// Says whether there is room now.
+    #[cold]
+    fn wait_for_room(&mut self, cx: &mut Context<'_, '_, D>) -> bool {
+        let is_due = self.pending.deadline <= cx.now;
+        if is_due {
+            self.shed(cx);
+        }
+        if is_due || self.pending.deadline == NEVER {
+            self.pending.deadline = cx.now + PATIENCE;
+        }
+        self.has_room()
+    }
+
     fn shed(&mut self, cx: &mut Context<'_, '_, D>) {
         let strikes = self.pending.strikes.saturating_add(1);
-        (self.pending.deadline, self.pending.strikes) = (Some(cx.now + PATIENCE), strikes);
+        self.pending.strikes = strikes;
         if strikes < STRIKES_TO_SHED && self.connections.is_sending() {
             return;
         }
@@ -216,12 +239,10 @@ impl<D: Control> Engine<'_, D> {
             && let Some(key) = self.pending.queue.pop(&mut self.pending.table)
             && let Some(packet) = self.pending.table.remove(key)
         {
-            let _ = self.discard(packet, Loss::Congested);
+            let _ = self.discard(packet.buffer, Loss::Congested);
         }
         if strikes >= STRIKES_TO_CLOSE {
-            self.close_connections(cx, |connection| connection.is_stuck);
+            self.close_connections(cx, true);
         }
-        // Anything that was posted meanwhile has stopped the clock.
-        self.pending.deadline = Some(cx.now + PATIENCE);
     }
 }

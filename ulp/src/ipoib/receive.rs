@@ -8,17 +8,21 @@ use core::ops::{Deref, DerefMut, Range};
 use tavor_ib::verbs::{Buffer, Completion, Control, Source, Status};
 use tavor_ib::{Duration, Gid, Instant};
 
+use super::buffers::{CONNECTED_START, DATAGRAM_RECEIVE, DATAGRAM_START};
 use super::engine::Engine;
 use super::filter::Arrival;
-use super::queues::{CONNECTED_START, DATAGRAM_RECEIVE, DATAGRAM_START};
-use super::wire::{ETHERNET_HEADER, EthernetHeader, IPOIB_HEADER, IpoibHeader, read, write};
+use super::wire::{
+    ETHERNET_HEADER, EthernetHeader, IPOIB_HEADER, IpoibHeader, read, view, view_mut,
+};
 use super::{Loss, Mac};
 use crate::Context;
+use crate::mad::Span;
+use crate::tools::NEVER;
 
 /// The most completions that one call looks at in search of a frame.
 const BUDGET: usize = 64;
 /// How long a frame may go unread before its reader is taken to be gone.
-pub(super) const UNREAD_LIMIT: Duration = Duration::from_millis(500);
+pub(super) const UNREAD_LIMIT: Span = Span::of(Duration::from_millis(500));
 
 /// Where the two GIDs lie in a global route header.
 const GRH_GIDS: usize = 8;
@@ -58,7 +62,7 @@ pub(super) struct Reader<B> {
     pub(super) attached: bool,
     pub(super) ready: Option<Frame<B>>,
     /// When the ready frame will have waited too long.
-    pub(super) deadline: Option<Instant>,
+    pub(super) deadline: Instant,
     /// Whether the completion queue was empty when last polled.
     drained: bool,
     /// Whether a ring lacks buffers that the reader holds.
@@ -70,7 +74,7 @@ impl<B> Reader<B> {
         Self {
             attached: false,
             ready: None,
-            deadline: None,
+            deadline: NEVER,
             drained: true,
             starved: false,
         }
@@ -79,7 +83,7 @@ impl<B> Reader<B> {
     /// Whether completions or a frame wait that neither an interrupt nor a deadline will announce.
     #[inline]
     pub(super) fn has_leftovers(&self) -> bool {
-        self.deadline.is_none() && (!self.drained || self.ready.is_some())
+        self.deadline == NEVER && (!self.drained || self.ready.is_some())
     }
 }
 
@@ -87,7 +91,7 @@ impl<D: Control> Engine<'_, D> {
     /// Gives the reader its next frame.
     #[inline]
     pub(super) fn receive(&mut self, cx: &mut Context<'_, '_, D>) -> Option<Frame<D::Buffer>> {
-        (self.reader.attached, self.reader.deadline) = (true, None);
+        (self.reader.attached, self.reader.deadline) = (true, NEVER);
         self.reader.ready.take().or_else(|| self.next_frame(cx))
     }
 
@@ -113,35 +117,42 @@ impl<D: Control> Engine<'_, D> {
         self.due |= self.reader.starved;
     }
 
+    #[inline]
     pub(super) fn poll_receives(&mut self, cx: &mut Context<'_, '_, D>) -> bool {
-        if self.reader.deadline.take_if(|at| *at <= cx.now).is_some()
-            && let Some(frame) = self.reader.ready.take()
-        {
-            self.reader.attached = false;
+        if self.reader.deadline <= cx.now {
+            (self.reader.attached, self.reader.deadline) = (false, NEVER);
             self.counters.lose(Loss::Unread);
-            self.release(frame);
+            self.release_ready();
         }
         let before = self.arrivals();
         if self.reader.ready.is_none() {
             self.reader.ready = self.next_frame(cx);
         }
-        if self.reader.ready.is_some() && self.reader.deadline.is_none() {
-            self.reader.deadline = Some(cx.now + UNREAD_LIMIT);
+        if self.reader.ready.is_some() && self.reader.deadline == NEVER {
+            self.reader.deadline = cx.now + UNREAD_LIMIT;
             self.waker.wake();
         }
         self.arrivals() != before
     }
 
+    pub(super) fn release_ready(&mut self) {
+        if let Some(frame) = self.reader.ready.take() {
+            self.release(frame);
+        }
+    }
+
+    /// A number that changes with each packet that arrives.
     #[inline]
-    fn arrivals(&self) -> u64 {
-        (self.counters.received_datagrams).wrapping_add(self.counters.received_connected)
+    fn arrivals(&self) -> u32 {
+        (self.counters.received_datagrams as u32)
+            .wrapping_add(self.counters.received_connected as u32)
     }
 
     #[inline]
     fn next_frame(&mut self, cx: &mut Context<'_, '_, D>) -> Option<Frame<D::Buffer>> {
         for _ in 0..BUDGET {
-            let polled = cx.device.poll(self.queues.receive_cq);
-            let completion = self.check_poll(polled);
+            let mut polled = cx.device.poll(self.queues.receive_cq);
+            let completion = self.check_poll(&mut polled);
             self.reader.drained = completion.is_none();
             let Some(completion) = completion else {
                 self.refill(cx);
@@ -161,7 +172,7 @@ impl<D: Control> Engine<'_, D> {
     pub(super) fn refill(&mut self, cx: &mut Context<'_, '_, D>) {
         if !self.queues.datagrams.is_full() {
             let refilled = self.queues.refill_datagrams(cx.device);
-            self.check_poll(refilled.map(Some));
+            self.check_refill(refilled);
         }
         self.reader.starved = !(self.refill_connections(cx) && self.queues.datagrams.is_full());
     }
@@ -170,7 +181,7 @@ impl<D: Control> Engine<'_, D> {
     fn take_in(
         &mut self,
         cx: &mut Context<'_, '_, D>,
-        completion: Completion<D::Buffer>,
+        completion: &mut Completion<D::Buffer>,
     ) -> Option<Frame<D::Buffer>> {
         let (is_datagram, status) = (completion.tag == DATAGRAM_RECEIVE, completion.status);
         let (mtu, is_low) = match is_datagram {
@@ -180,7 +191,7 @@ impl<D: Control> Engine<'_, D> {
         if is_low {
             self.refill(cx);
         }
-        let mut buffer = completion.buffer?;
+        let mut buffer = completion.buffer.take()?;
         if status == Status::Success {
             let source = is_datagram.then_some(&completion.source);
             match self.translate(cx, &mut buffer, completion.length as usize, source, mtu) {
@@ -193,8 +204,7 @@ impl<D: Control> Engine<'_, D> {
                 self.counters.lose(Loss::ReceiveFailed);
             }
             if is_datagram {
-                self.carrier.restart_soon();
-                self.due = true;
+                self.restart_soon();
             }
         }
         self.queues.pools.put(buffer);
@@ -202,7 +212,8 @@ impl<D: Control> Engine<'_, D> {
     }
 
     /// Turns what arrived into a frame where it lies. Only a datagram has a `source`.
-    #[inline]
+    #[cfg_attr(small, inline(never))]
+    #[cfg_attr(not(small), inline)]
     fn translate(
         &mut self,
         cx: &mut Context<'_, '_, D>,
@@ -224,35 +235,26 @@ impl<D: Control> Engine<'_, D> {
         let split = buffer.get_mut(..end);
         let split = split.and_then(|bytes| bytes.split_at_mut_checked(start + IPOIB_HEADER));
         let (front, packet) = split.ok_or(Loss::MalformedPacket)?;
-        let header = read::<IpoibHeader>(front, start).ok_or(Loss::MalformedPacket)?;
+        let kind = read::<IpoibHeader>(front, start)
+            .ok_or(Loss::MalformedPacket)?
+            .kind;
 
-        let mut destination = self.mac;
+        let mut destination = &self.mac;
         if let Some(source) = source.filter(|source| source.global)
-            && let Some([from, to]) = read::<[Gid; 2]>(front, GRH_GIDS)
+            && let Some([from, to]) = view::<[Gid; 2]>(front, GRH_GIDS)
             && to.is_multicast()
         {
-            if from == self.carrier.gid && source.qpn == self.queues.qpn {
+            if *from == self.carrier.binding.gid && source.qpn == self.queues.qpn {
                 return Err(Loss::Echo);
             }
-            destination = Mac::BROADCAST;
+            destination = &Mac::BROADCAST;
         }
-        let arrival = Arrival {
-            kind: header.kind,
-            length: packet.len(),
-            lid: source.map(|source| source.lid),
-            mtu,
-        };
-        let Some(translated) = self.inbound(cx, &arrival, packet)? else {
-            return Ok(None);
-        };
-        let stranger = || Mac::of_stranger(&source.copied().unwrap_or_default());
-        let header = EthernetHeader {
-            destination: translated.group.map_or(destination, Mac::of_group),
-            source: translated.source.unwrap_or_else(stranger),
-            kind: header.kind,
-        };
         let start = start + IPOIB_HEADER - ETHERNET_HEADER;
-        let end = write(front, start, &header).map(|end| end + translated.length);
-        Ok(end.map(|end| start..end))
+        let header: &mut EthernetHeader = view_mut(front, start).ok_or(Loss::MalformedPacket)?;
+        (header.destination, header.kind) = (*destination, kind);
+        header.source = Mac::of_stranger(source);
+        let lid = source.map(|source| source.lid);
+        let length = self.inbound(cx, &Arrival { lid, mtu }, header, packet)?;
+        Ok(length.map(|length| start..start + ETHERNET_HEADER + length))
     }
 }

@@ -1,116 +1,84 @@
 //! The ARP and neighbour discovery messages that an interface sends in its own name.
 
-use core::net::{IpAddr, Ipv4Addr};
-
 use tavor_ib::verbs::Control;
 
+use super::Loss;
+use super::buffers::SEND_PACKET;
 use super::engine::Engine;
-use super::groups::{BROADCAST, Listener};
 use super::pending::Outgoing;
-use super::queues::SEND_PACKET;
 use super::wire::arp::Arp;
 use super::wire::discovery::{ALL_NODES, Own, solicited_node};
 use super::wire::{EtherType, link_local};
-use super::{HardwareAddress, Loss};
 use crate::Context;
+use crate::ip::Ip;
 
 impl<D: Control> Engine<'_, D> {
     /// Asks who has `target`. A `source` of the other family is replaced by one that will do.
-    pub(super) fn solicit(&mut self, cx: &mut Context<'_, '_, D>, source: IpAddr, target: IpAddr) {
-        match (source, target) {
-            (IpAddr::V4(source), IpAddr::V4(target)) => self.send_arp(cx, source, target, None),
-            (_, IpAddr::V4(target)) => self.send_arp(cx, Ipv4Addr::UNSPECIFIED, target, None),
-            (source, IpAddr::V6(target)) => {
-                let source = match source {
-                    IpAddr::V6(source) if !source.is_unspecified() => source,
-                    _ => link_local(self.carrier.gid.guid()),
-                };
-                // The neighbour may have to ask back before it can answer.
-                self.listen(cx, solicited_node(source).into(), Listener::Stack, true);
-                let message = Own {
-                    is_advertisement: false,
-                    source,
-                    destination: solicited_node(target),
-                    target,
-                };
-                self.send_discovery(cx, &message);
+    pub(super) fn solicit(&mut self, cx: &mut Context<'_, '_, D>, mut source: Ip, target: &Ip) {
+        if target.is_v6() {
+            if !source.is_v6() || source.is_unspecified() {
+                source = Ip::v6(link_local(self.carrier.binding.gid.guid()).octets());
             }
+            // The neighbour may have to ask back before it can answer.
+            self.listen_for_solicitations(cx, &source);
+        } else if source.is_v6() {
+            source = Ip::NONE;
         }
+        self.send_own(cx, &source, target, false);
     }
 
     /// Tells `asker`, or every node if it has no address yet, that `own` is here.
-    pub(super) fn advertise(&mut self, cx: &mut Context<'_, '_, D>, own: IpAddr, asker: IpAddr) {
-        match (own, asker) {
-            (IpAddr::V4(own), IpAddr::V4(asker)) => {
-                let known = self.neighbours.address_of(asker.into());
-                self.send_arp(cx, own, asker, Some(known));
-            }
-            (IpAddr::V6(own), asker) => {
-                let destination = match asker {
-                    IpAddr::V6(asker) if !asker.is_unspecified() => asker,
-                    _ => ALL_NODES,
-                };
-                let message = Own {
-                    is_advertisement: true,
-                    source: own,
-                    destination,
-                    target: own,
-                };
-                self.send_discovery(cx, &message);
-            }
-            (IpAddr::V4(_), IpAddr::V6(_)) => {}
-        }
+    pub(super) fn advertise(&mut self, cx: &mut Context<'_, '_, D>, own: &Ip, asker: &Ip) {
+        self.send_own(cx, own, asker, true);
     }
 
     /// Speaks from every address, so that neighbours see the port's new LID.
     pub(super) fn announce(&mut self, cx: &mut Context<'_, '_, D>) {
-        for position in 0..self.addresses.len() {
-            match self.addresses.get(position).map(|cidr| cidr.address()) {
-                Some(IpAddr::V4(own)) => self.send_arp(cx, own, own, None),
-                Some(own) => self.advertise(cx, own, ALL_NODES.into()),
-                None => {}
-            }
+        let mut position = 0;
+        while let Some(own) = self.addresses.get(position).map(|cidr| cidr.address) {
+            let other = if own.is_v6() { &ALL_NODES } else { &own };
+            self.send_own(cx, &own, other, own.is_v6());
+            position += 1;
         }
     }
 
-    /// Sends a request, or with `reply_to` a reply, which is broadcast if its target is unknown.
-    fn send_arp(
-        &mut self,
-        cx: &mut Context<'_, '_, D>,
-        sender_ip: Ipv4Addr,
-        target_ip: Ipv4Addr,
-        reply_to: Option<Option<HardwareAddress>>,
-    ) {
-        let arp = Arp {
-            is_reply: reply_to.is_some(),
-            sender: self.hardware_address(),
-            sender_ip,
-            target: reply_to.flatten().unwrap_or_default(),
-            target_ip,
-        };
-        let next_hop = reply_to.flatten().map_or(BROADCAST, |_| target_ip.into());
-        self.send_own(cx, EtherType::ARP, next_hop, &|packet| arp.emit(packet));
-    }
-
-    fn send_discovery(&mut self, cx: &mut Context<'_, '_, D>, message: &Own) {
-        let (address, next_hop) = (self.hardware_address(), message.destination.into());
-        let emit = |packet: &mut [u8]| message.emit(packet, address);
-        self.send_own(cx, EtherType::IPV6, next_hop, &emit);
-    }
-
-    fn send_own(
-        &mut self,
-        cx: &mut Context<'_, '_, D>,
-        kind: EtherType,
-        next_hop: IpAddr,
-        emit: &dyn Fn(&mut [u8]) -> Option<usize>,
-    ) {
-        let Some(mut buffer) = self.queues.pools.take(0) else {
+    /// Asks for `other`, or answers it. Both addresses are of one family.
+    fn send_own(&mut self, cx: &mut Context<'_, '_, D>, own: &Ip, other: &Ip, is_reply: bool) {
+        let Some(buffer) = self.queues.pools.take(0) else {
             self.counters.lose(Loss::Congested);
             return;
         };
-        let length = buffer.get_mut(SEND_PACKET..).and_then(emit).unwrap_or(0);
+        let mut packet = Outgoing::new(buffer, EtherType::IPV6, Own::LENGTH, None);
+        let bytes = packet.buffer.get_mut(SEND_PACKET..).unwrap_or_default();
+        let heading = &mut packet.heading;
+        // Even the smallest buffer has room for either message.
+        if own.is_v6() {
+            heading.next_hop = match is_reply {
+                true if other.is_unspecified() => ALL_NODES,
+                true => *other,
+                false => solicited_node(other),
+            };
+            let sought = (!is_reply).then_some(other);
+            Own::emit(
+                bytes,
+                (own, &self.hardware_address()),
+                &heading.next_hop,
+                sought,
+            );
+        } else {
+            let (sender, target) = (*own, *other);
+            self.emit_arp(
+                &Arp {
+                    is_reply,
+                    sender,
+                    target,
+                },
+                is_reply,
+                bytes,
+                heading,
+            );
+        }
         // Whatever becomes of it has been counted.
-        let _ = self.submit(cx, Outgoing::datagram(buffer, kind, length, next_hop));
+        let _ = self.dispatch(cx, packet, true);
     }
 }

@@ -159,10 +159,15 @@ impl Counters {
         counts.filter(|&(_, count)| count > 0)
     }
 
+    #[inline(never)]
     pub(super) fn lose(&mut self, why: Loss) -> Loss {
-        if let Some(count) = self.dropped.get_mut(why as usize) {
-            *count = count.wrapping_add(1);
-        }
+        self.lose_many(why, 1);
         why
+    }
+
+    pub(super) fn lose_many(&mut self, why: Loss, packets: u32) {
+        if let Some(count) = self.dropped.get_mut(why as usize) {
+            *count = count.wrapping_add(packets);
+        }
     }
 }

@@ -10,7 +10,7 @@ use super::groups::Group;
 use super::neighbours::Neighbour;
 use super::paths::Route;
 use super::pending::Outgoing;
-use super::{Error, Mode};
+use super::{Config, Error, Mode};
 use crate::tools::{Heap, Slot, Store};
 
 /// How much [`Storage`] holds: at most 65535 of each. A full table evicts.
@@ -59,13 +59,27 @@ impl<D: Control> Storage<'_, D> {
         }
     }
 
-    pub(super) fn validate(&self, mode: Mode) -> Result<(), Error> {
+    /// Checks the sizes, and that a device with that many `ports` has the interface's.
+    pub(super) fn validate(&self, config: &Config, ports: u8) -> Result<(), Error> {
         let most = u16::MAX.into();
-        let connections = if mode == Mode::Connected { 2 } else { 0 };
-        within("neighbours", self.neighbours.len(), 1, most)?;
-        within("groups", self.groups.len(), 4, most)?;
-        within("connections", self.connections.len(), connections, most)?;
-        within("pending", self.pending.len(), 4, most)
+        let connections = if config.mode == Mode::Connected { 2 } else { 0 };
+        let ranges = [
+            ("neighbours", 1, most),
+            ("groups", 4, most),
+            ("connections", connections, most),
+            ("pending", 4, most),
+            ("port", 1, ports.into()),
+        ];
+        within(
+            &ranges,
+            &[
+                self.neighbours.len(),
+                self.groups.len(),
+                self.connections.len(),
+                self.pending.len(),
+                config.port.0.into(),
+            ],
+        )
     }
 }
 

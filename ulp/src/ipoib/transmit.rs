@@ -2,15 +2,14 @@
 
 use core::num::NonZeroU16;
 
-use tavor_ib::Qpn;
 use tavor_ib::verbs::{self, Completion, Control, Destination, Part, SendOptions, Status, Tag};
 
 use super::engine::Engine;
-use super::filter::Heading;
+
+use super::buffers::{DATAGRAM_SEND, GATHERED, SEND_PACKET};
 use super::pending::Outgoing;
-use super::queues::{DATAGRAM_SEND, GATHERED, SEND_PACKET};
-use super::way::{Need, Obstacle, Way};
-use super::wire::split::{self, Piece, Progress};
+use super::way::{By, Need, Obstacle, Way};
+use super::wire::split::{self, Piece};
 use super::wire::{ETHERNET_HEADER, EtherType, EthernetHeader, IPOIB_HEADER, IpoibHeader};
 use super::wire::{read, tcp, write};
 use super::{Config, Loss};
@@ -19,9 +18,6 @@ use crate::tools::Key;
 
 /// Where an outgoing frame starts in its buffer.
 pub(super) const SEND_FRAME: usize = SEND_PACKET - ETHERNET_HEADER;
-
-/// A packet that has to wait, or `None` for one that has gone.
-type Dispatched<B> = Result<Option<(Outgoing<B>, Need)>, Loss>;
 
 /// What a post needs to know.
 pub(super) struct Aim<'a, D: Control> {
@@ -60,99 +56,77 @@ impl<D: Control> Engine<'_, D> {
     pub(super) fn send_frame(
         &mut self,
         cx: &mut Context<'_, '_, D>,
-        mut buffer: D::Buffer,
+        buffer: D::Buffer,
         length: usize,
         segment_size: Option<NonZeroU16>,
     ) -> Result<(), Loss> {
-        let header = read::<EthernetHeader>(&buffer, SEND_FRAME);
-        let heading = match (header, buffer.get_mut(SEND_PACKET..)) {
-            (Some(header), Some(packet)) => {
-                let length = length.saturating_sub(ETHERNET_HEADER);
-                let frame = (header.destination, header.kind, length);
-                self.outbound(cx, frame, packet, segment_size.is_some())
-            }
-            _ => Err(Loss::MalformedFrame),
+        let Some(header) = read::<EthernetHeader>(&buffer, SEND_FRAME) else {
+            return self.discard(buffer, Loss::MalformedFrame);
         };
-        match heading {
-            Ok(heading) => {
-                let progress = Progress::new(segment_size);
-                let packet = Outgoing {
-                    buffer,
-                    heading,
-                    progress,
-                };
-                self.submit(cx, packet)
-            }
-            Err(loss) => {
-                self.queues.pools.put(buffer);
-                Err(self.counters.lose(loss))
-            }
+        let length = length.saturating_sub(ETHERNET_HEADER);
+        let mut packet = Outgoing::new(buffer, header.kind, length, segment_size);
+        let bytes = packet.buffer.get_mut(SEND_PACKET..).unwrap_or_default();
+        match self.outbound(
+            cx,
+            header.destination,
+            bytes,
+            &mut packet.heading,
+            segment_size.is_some(),
+        ) {
+            Ok(()) => self.dispatch(cx, packet, true),
+            Err(loss) => self.discard(packet.buffer, loss),
         }
     }
 
-    /// Sends a new packet, or leaves it to wait.
-    #[inline]
-    pub(super) fn submit(
-        &mut self,
-        cx: &mut Context<'_, '_, D>,
-        packet: Outgoing<D::Buffer>,
-    ) -> Result<(), Loss> {
-        let Some((packet, need)) = self.dispatch(cx, packet)? else {
-            return Ok(());
-        };
-        // The last buffer must come free again, or a packet that is being cut could not go on.
-        if self.queues.pools.is_last(&packet.buffer) {
-            return self.discard(packet, Loss::Congested);
-        }
-        self.due = true;
-        self.hold(packet, need.is_stall())
-    }
-
-    pub(super) fn discard(&mut self, packet: Outgoing<D::Buffer>, why: Loss) -> Result<(), Loss> {
-        self.queues.pools.put(packet.buffer);
+    pub(super) fn discard(&mut self, buffer: D::Buffer, why: Loss) -> Result<(), Loss> {
+        self.queues.pools.put(buffer);
         Err(self.counters.lose(why))
     }
 
-    /// Posts a packet, whole or in pieces, or drops it, or hands it back to wait.
+    /// Posts a packet, whole or in pieces, or drops it, or leaves it to wait.
     #[inline]
     pub(super) fn dispatch(
         &mut self,
         cx: &mut Context<'_, '_, D>,
         mut packet: Outgoing<D::Buffer>,
-    ) -> Dispatched<D::Buffer> {
-        let Heading { kind, length, .. } = packet.heading;
+        is_new: bool,
+    ) -> Result<(), Loss> {
         let obstacle = loop {
-            let (way, mtu) = match self.way(cx, &packet.heading) {
-                Ok(found) => found,
-                Err(obstacle) => break obstacle,
+            let way = match &self.way(cx, &packet.heading) {
+                Ok(_) if self.pending.ahead(&packet.heading.next_hop, 1) > 0 => {
+                    break Need::Room.into();
+                }
+                Ok(way) => *way,
+                Err(obstacle) => break *obstacle,
             };
             if packet.heading.is_opening
                 && let Some((bytes, ip)) = packet.ip()
             {
-                tcp::clamp(bytes, &ip, mtu);
+                tcp::clamp(bytes, &ip, way.mtu);
             }
-            if length <= mtu && !packet.progress.must_cut() {
-                match self.post(cx.device, way, packet.buffer, kind, length) {
-                    Ok(()) => return Ok(None),
+            let (kind, length) = (packet.heading.kind, packet.heading.length);
+            if length <= way.mtu && !packet.progress.must_cut() {
+                match self.post(cx.device, &way, packet.buffer, kind, length) {
+                    Ok(()) => return Ok(()),
                     Err((obstacle, buffer)) => {
                         packet.buffer = buffer;
                         break obstacle;
                     }
                 }
             }
-            match self.post_piece(cx.device, (way, mtu), &mut packet) {
+            match self.post_piece(cx.device, &way, &mut packet) {
                 Ok(false) => {}
                 Ok(true) => {
                     self.counters.cut = self.counters.cut.wrapping_add(1);
                     self.queues.pools.put(packet.buffer);
-                    return Ok(None);
+                    return Ok(());
                 }
                 Err(obstacle) => break obstacle,
             }
         };
         match obstacle {
-            Obstacle::Wait(need) => Ok(Some((packet, need))),
-            Obstacle::Drop(loss) => self.discard(packet, loss).map(|()| None),
+            Obstacle::Wait(need) => self.hold(cx, packet, need, is_new),
+            Obstacle::Drop(loss) => self.discard(packet.buffer, loss),
         }
     }
 
@@ -161,18 +135,18 @@ impl<D: Control> Engine<'_, D> {
     fn post_piece(
         &mut self,
         device: &mut D,
-        (way, mtu): (Way, usize),
+        way: &Way,
         packet: &mut Outgoing<D::Buffer>,
     ) -> Result<bool, Obstacle> {
         let (kind, mut progress) = (packet.heading.kind, packet.progress);
-        let (bytes, ip) = packet.ip().ok_or(Obstacle::Drop(Loss::TooLong))?;
+        let (bytes, ip) = packet.ip().ok_or(Loss::TooLong)?;
         if progress.segment_size.is_some() && !split::is_segmentable(bytes, &ip) {
             return Err(Obstacle::Drop(Loss::MalformedFrame));
         }
         progress.name(&mut self.pending.identifier);
-        let piece = Piece::next(bytes, &ip, &progress, mtu).ok_or(Obstacle::Drop(Loss::TooLong))?;
+        let piece = Piece::next(bytes, &ip, &progress, way.mtu).ok_or(Loss::TooLong)?;
         let buffer = self.queues.pools.take(piece.length());
-        let mut buffer = buffer.ok_or(Obstacle::Wait(Need::Room))?;
+        let mut buffer = buffer.ok_or(Need::Room)?;
         let out = buffer.get_mut(SEND_PACKET..).unwrap_or_default();
         let posted = match piece.emit(bytes, ip, &progress, out) {
             Some(()) => self.post(device, way, buffer, kind, piece.length()),
@@ -191,7 +165,7 @@ impl<D: Control> Engine<'_, D> {
     fn post(
         &mut self,
         device: &mut D,
-        way: Way,
+        way: &Way,
         mut buffer: D::Buffer,
         kind: EtherType,
         length: usize,
@@ -210,14 +184,12 @@ impl<D: Control> Engine<'_, D> {
     }
 
     #[inline]
-    pub(super) fn aim(&mut self, way: Way) -> Option<Aim<'_, D>> {
-        let (handle, qpn) = match way {
-            Way::Route(key, qpn) => (self.routes.table.get_mut(key)?.handle.as_mut()?, qpn),
-            Way::Group(key) => {
-                let joined = self.groups.table.get_mut(key)?.joined.as_mut()?;
-                (&mut joined.handle, Qpn::MULTICAST)
-            }
-            Way::Connection(key) => {
+    pub(super) fn aim(&mut self, way: &Way) -> Option<Aim<'_, D>> {
+        let &Way { key, qpn, .. } = way;
+        let handle = match way.by {
+            By::Route => self.routes.table.get_mut(key)?.handle.as_mut()?,
+            By::Group => &mut self.groups.table.get_mut(key)?.joined.as_mut()?.handle,
+            By::Connection => {
                 let (qp, tag) = (self.connections.table.get(key)?.qp, Tag(key.to_bits()));
                 return Some(Aim { qp, to: None, tag });
             }
@@ -234,10 +206,10 @@ impl<D: Control> Engine<'_, D> {
     }
 
     #[inline]
-    pub(super) fn posted(&mut self, way: Way) {
+    pub(super) fn posted(&mut self, way: &Way) {
         self.pending.moved();
-        let count = if let Way::Connection(key) = way {
-            self.connections.posted(key);
+        let count = if way.by == By::Connection {
+            self.connections.posted(way.key);
             &mut self.counters.sent_connected
         } else {
             self.queues.posted += 1;
@@ -246,14 +218,13 @@ impl<D: Control> Engine<'_, D> {
         *count = count.wrapping_add(1);
     }
 
-    fn refused(&mut self, way: Way, error: verbs::Error) -> Obstacle {
+    fn refused(&mut self, way: &Way, error: verbs::Error) -> Obstacle {
         if error == verbs::Error::QueueFull {
             return Obstacle::Wait(Need::Room);
         }
         log!(warn, "ipoib: a send was refused: {}", error);
-        if !matches!(way, Way::Connection(_)) {
-            self.carrier.restart_soon();
-            self.due = true;
+        if way.by != By::Connection {
+            self.restart_soon();
         }
         Obstacle::Drop(Loss::SendFailed)
     }
@@ -262,10 +233,7 @@ impl<D: Control> Engine<'_, D> {
     pub(super) fn reap_sends(&mut self, cx: &mut Context<'_, '_, D>) -> bool {
         let mut any = false;
         // Nothing is posted meanwhile, so this ends.
-        while let Some(completion) = {
-            let polled = cx.device.poll(self.queues.send_cq);
-            self.check_poll(polled)
-        } {
+        while let Some(completion) = self.check_poll(&mut cx.device.poll(self.queues.send_cq)) {
             self.sent(cx, completion);
             any = true;
         }
@@ -274,7 +242,7 @@ impl<D: Control> Engine<'_, D> {
     }
 
     #[inline]
-    fn sent(&mut self, cx: &mut Context<'_, '_, D>, completion: Completion<D::Buffer>) {
+    fn sent(&mut self, cx: &mut Context<'_, '_, D>, completion: &mut Completion<D::Buffer>) {
         let failed = completion.status != Status::Success;
         if failed {
             log!(debug, "ipoib: a send failed: {}", completion.status);
@@ -286,12 +254,12 @@ impl<D: Control> Engine<'_, D> {
             None => {
                 self.queues.finished += 1;
                 if failed {
-                    self.carrier.restart_soon();
+                    self.restart_soon();
                 }
                 Some(self.queues.qp)
             }
         };
-        if let Some(buffer) = completion.buffer {
+        if let Some(buffer) = completion.buffer.take() {
             self.queues.pools.put(buffer);
         }
         if let Some(qp) = qp.filter(|_| completion.tag.0 & GATHERED != 0) {

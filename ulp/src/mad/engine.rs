@@ -2,11 +2,11 @@
 
 use tavor_ib::mad::admin::SaMad;
 use tavor_ib::mad::performance::PerformanceMad;
-use tavor_ib::mad::{Class, ClassPortInfo, Mad, Status};
+use tavor_ib::mad::{Class, ClassPortInfo, Mad, Status, TransactionId};
 use tavor_ib::verbs::{self, AddressVector, Control, MadAddress};
 use tavor_ib::{Duration, Instant, Lid, PKeyIndex, PortNumber};
 
-use super::{Patience, Span};
+use super::Span;
 use crate::context::Client;
 use crate::tools::{Index, Key, NEVER, Queue, Slot, Store, Table};
 use crate::{Error, Token};
@@ -20,16 +20,17 @@ const HOLD: Span = Span::of(Duration::from_millis(5));
 const CONGESTION: Span = Span::of(Duration::from_micros(100));
 
 /// Something that a client is doing, with the latest datagram that it sent.
+#[repr(C)]
 pub(crate) struct Exchange {
     pub(crate) client: Client,
-    pub(crate) token: Token,
-    pub(crate) to: MadAddress,
-    pub(crate) mad: Mad,
-    timeout: Span,
     /// Transmissions to come that will wait for an answer.
     tries: u16,
+    timeout: Span,
     /// Until then it counts as newly unanswered.
     held_until: Instant,
+    pub(crate) token: Token,
+    pub(crate) mad: Mad,
+    pub(crate) to: MadAddress,
 }
 
 /// Exchanges of one kind.
@@ -110,14 +111,10 @@ impl<'s> Engine<'s> {
         self.unsent.push(&mut self.table, key);
     }
 
-    /// Starts a request whose response [`Engine::match_response`] will recognise.
-    pub(crate) fn ask(&mut self, key: Key, to: &MadAddress, mad: &Mad, patience: Patience) {
-        if let Some(exchange) = self.table.get_mut(key) {
-            (exchange.to, exchange.mad) = (*to, *mad);
-        }
-        let transaction = mad.header.transaction.get();
+    /// Starts the request in the exchange's datagram, whose response [`Engine::match_response`] will recognise.
+    pub(crate) fn ask(&mut self, key: Key, transaction: TransactionId, timeout: Span, retries: u8) {
         self.table.index(Index::First, key, &transaction);
-        self.start(key, Span::of(patience.timeout), patience.retries);
+        self.start(key, timeout, retries);
     }
 
     /// Sends the exchange's datagram once, out of turn, leaving its deadline alone.
@@ -174,7 +171,7 @@ impl<'s> Engine<'s> {
         let transaction = mad.header.transaction.get();
         let key = self.table.find(Index::First, &transaction, |exchange| {
             let (asked, to) = (&exchange.mad.header, &exchange.to.route);
-            asked.transaction.get() == transaction
+            asked.transaction == mad.header.transaction
                 && (asked.class, asked.method.response()) == (mad.header.class, mad.header.method)
                 && (to.port, to.lid) == (from.route.port, from.route.lid)
         })?;

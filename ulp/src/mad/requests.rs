@@ -4,6 +4,7 @@ use tavor_ib::Duration;
 use tavor_ib::mad::Mad;
 use tavor_ib::verbs::{Control, MadAddress};
 
+use super::Span;
 use crate::tools::Key;
 use crate::{Context, Error, Token};
 
@@ -55,12 +56,19 @@ impl<D: Control> Context<'_, '_, D> {
         if mad.header.method.is_response() || mad.header.class.is_subnet() {
             return Err(tavor_ib::verbs::Error::InvalidArgument.into());
         }
-        let mut mad = *mad;
-        mad.header.transaction.set(self.new_transaction());
+        let transaction = self.new_transaction();
         let requests = &mut self.management.requests;
         requests.reserve(self.device)?;
         let key = requests.open(self.client, token, Answered(false))?;
-        requests.ask(key, to, &mad, patience);
+        let (exchange, _) = requests.get_mut(key).ok_or(Error::Full)?;
+        (exchange.to, exchange.mad) = (*to, *mad);
+        exchange.mad.header.transaction.set(transaction);
+        requests.ask(
+            key,
+            transaction,
+            Span::of(patience.timeout),
+            patience.retries,
+        );
         self.request_poll();
         Ok(Request(key))
     }

@@ -12,6 +12,7 @@ impl Span {
     const NANOS: u64 = 4096;
 
     /// The shortest span that is no shorter than `duration`, or else the longest.
+    #[inline(never)]
     pub(crate) const fn of(duration: Duration) -> Self {
         if duration.as_secs() > 17_000 {
             return Self(u32::MAX);

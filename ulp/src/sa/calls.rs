@@ -16,7 +16,7 @@ impl<D: Control> Context<'_, '_, D> {
         patience: Patience,
         token: Token,
     ) -> Result<Lookup, Error> {
-        self.open_query(Purpose::Path(*query), patience, token)
+        self.open_query(Purpose::Path(*query), &patience, token)
             .map(Lookup)
     }
 
@@ -43,9 +43,9 @@ impl<D: Control> Context<'_, '_, D> {
         if !join.mgid.is_multicast() {
             return Err(tavor_ib::verbs::Error::InvalidArgument.into());
         }
-        let key = self.open_query(Purpose::Join(*join), patience, token)?;
+        let key = self.open_query(Purpose::Join(*join), &patience, token)?;
         let table = &mut self.management.queries.table;
-        table.index(Index::Second, key, &join.mgid);
+        table.index(Index::Second, key, &join.mgid.guid());
         Ok(Membership(key))
     }
 
@@ -76,10 +76,10 @@ impl<D: Control> Context<'_, '_, D> {
     fn open_query(
         &mut self,
         purpose: Purpose,
-        patience: Patience,
+        patience: &Patience,
         token: Token,
     ) -> Result<Key, Error> {
-        self.port(purpose.port())?;
+        self.known_port(purpose.port())?;
         let queries = &mut self.management.queries;
         queries.reserve(self.device)?;
         let key = queries.open(self.client, token, Query::new(purpose, patience))?;

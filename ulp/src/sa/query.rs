@@ -8,7 +8,7 @@ use tavor_ib::{Duration, Instant, PKey, PKeyIndex, PortNumber, PortState};
 use super::{Failure, Join, Outcome, PathQuery, Patience, records};
 use crate::Context;
 use crate::mad::Span;
-use crate::tools::{Index, Key};
+use crate::tools::{Index, Key, Walk};
 
 /// How often a join looks whether the leave before it is over.
 const LEAVE_CHECK: Span = Span::of(Duration::from_millis(10));
@@ -18,6 +18,7 @@ const JOIN_PAUSE: Span = Span::of(Duration::from_secs(1));
 const LEAVE_RETRIES: u8 = 2;
 
 #[derive(Clone, Copy)]
+#[repr(u8)]
 pub(super) enum Purpose {
     Path(PathQuery),
     Join(Join),
@@ -33,25 +34,28 @@ impl Purpose {
     }
 }
 
+#[repr(C)]
 pub(crate) struct Query {
-    pub(super) purpose: Purpose,
-    /// News that the client has not taken.
-    pub(super) outcome: Option<Outcome>,
-    patience: Patience,
     /// A request is out, so coming due means that it timed out.
     asking: bool,
     /// The administrator may have the membership on record.
     recorded: bool,
     /// Failed joins since the last success or port event.
     failures: u8,
+    retries: u8,
+    timeout: Span,
+    pub(super) purpose: Purpose,
+    /// News that the client has not taken.
+    pub(super) outcome: Option<Outcome>,
 }
 
 impl Query {
-    pub(super) const fn new(purpose: Purpose, patience: Patience) -> Self {
+    pub(super) const fn new(purpose: Purpose, patience: &Patience) -> Self {
         Self {
             purpose,
             outcome: None,
-            patience,
+            retries: patience.retries,
+            timeout: Span::of(patience.timeout),
             asking: false,
             recorded: false,
             failures: 0,
@@ -59,18 +63,13 @@ impl Query {
     }
 }
 
-/// Whether the administrator sees the two as one membership.
-fn is_same(one: &Join, other: &Join) -> bool {
-    (one.port, one.mgid, one.role) == (other.port, other.mgid, other.role)
-}
-
 impl<D: Control> Context<'_, '_, D> {
     fn query(&mut self, key: Key) -> Option<&mut Query> {
         Some(self.management.queries.get_mut(key)?.1)
     }
 
-    fn active_port(&mut self, port: PortNumber) -> Result<PortAttributes, Failure> {
-        match self.management.ports.get(self.device, self.now, port) {
+    fn active_port(&mut self, port: PortNumber) -> Result<&PortAttributes, Failure> {
+        match self.known_port(port) {
             Ok(port) if port.state == PortState::Active => Ok(port),
             Ok(_) => Err(Failure::PortDown),
             Err(error) => Err(Failure::Device(error)),
@@ -92,37 +91,58 @@ impl<D: Control> Context<'_, '_, D> {
         any
     }
 
+    /// A query that leaves, or else holds, what the administrator sees as the same membership as that of `key`.
+    fn twin(&self, key: Key, leaves: bool) -> Option<Key> {
+        let queries = &self.management.queries;
+        let (Purpose::Join(own) | Purpose::Leave(own)) = &queries.state(key)?.purpose else {
+            return None;
+        };
+        queries.find(Index::Second, &own.mgid.guid(), |other| {
+            match (&other.purpose, leaves) {
+                (Purpose::Join(it), false) | (Purpose::Leave(it), true) => {
+                    it.port == own.port && it.role == own.role && it.mgid == own.mgid
+                }
+                _ => false,
+            }
+        })
+    }
+
     fn ask(&mut self, key: Key) -> Option<()> {
-        let &mut Query {
-            purpose, patience, ..
-        } = self.query(key)?;
-        let queries = &mut self.management.queries;
+        let purpose = &self.query(key)?.purpose;
+        let (number, joins) = (purpose.port(), matches!(purpose, Purpose::Join(_)));
         // A repeat of an earlier leave must not undo this join.
-        if let Purpose::Join(join) = purpose
-            && let Some(_) = queries.find(
-                Index::Second,
-                &join.mgid,
-                |other| matches!(&other.purpose, Purpose::Leave(left) if is_same(left, &join)),
-            )
-        {
-            queries.wait_until(key, self.now + LEAVE_CHECK);
+        if joins && self.twin(key, true).is_some() {
+            (self.management.queries).wait_until(key, self.now + LEAVE_CHECK);
             return None;
         }
-        let port = match self.active_port(purpose.port()) {
+        let &PortAttributes {
+            gid,
+            manager_lid,
+            manager_service_level,
+            ..
+        } = match self.active_port(number) {
             Ok(port) => port,
             Err(failure) => return self.conclude(key, Err(failure)),
         };
+        let pkey = self.find_pkey(number, PKey::DEFAULT);
+        let transaction = self.new_transaction();
+        let (exchange, query) = self.management.queries.get_mut(key)?;
         let route = AddressVector {
-            service_level: port.manager_service_level,
-            ..AddressVector::new(purpose.port(), port.manager_lid)
+            service_level: manager_service_level,
+            ..AddressVector::new(number, manager_lid)
         };
-        let pkey = self.find_pkey(purpose.port(), PKey::DEFAULT);
-        let to = MadAddress::new(route, pkey.map_or(PKeyIndex::new(0), |(index, _)| index));
-        let mad = records::request(&purpose, port.gid, self.new_transaction());
-        let queries = &mut self.management.queries;
-        queries.ask(key, &to, Mad::of(mad.bytes()), patience);
-        let query = self.query(key)?;
+        exchange.to = MadAddress::new(route, pkey.map_or(PKeyIndex::new(0), |(index, _)| index));
+        records::request(
+            SaMad::of_mut(exchange.mad.bytes_mut()),
+            &query.purpose,
+            &gid,
+            transaction,
+        );
         (query.asking, query.recorded) = (true, true);
+        let (timeout, retries) = (query.timeout, query.retries);
+        self.management
+            .queries
+            .ask(key, transaction, timeout, retries);
         Some(())
     }
 
@@ -137,32 +157,37 @@ impl<D: Control> Context<'_, '_, D> {
     }
 
     fn conclude(&mut self, key: Key, answer: Result<&SaMad, Failure>) -> Option<()> {
-        let purpose = self.query(key)?.purpose;
-        self.management.queries.settle(key);
-        let outcome = match purpose {
-            Purpose::Path(query) => Outcome::Path(answer.and_then(|mad| {
-                let port = self.active_port(query.port)?;
-                records::path(&query, port.lmc, mad).ok_or(Failure::Malformed)
-            })),
-            Purpose::Join(join) => Outcome::Group(
-                answer.and_then(|mad| records::group(&join, mad).ok_or(Failure::Malformed)),
-            ),
+        let (port, is_lookup) = match &self.query(key)?.purpose {
+            Purpose::Path(query) => (query.port, true),
+            Purpose::Join(join) => (join.port, false),
             Purpose::Leave(_) => {
                 self.management.queries.close(key);
                 return None;
             }
         };
+        let answer = answer.and_then(|mad| {
+            Ok((
+                mad,
+                if is_lookup {
+                    self.active_port(port)?.lmc
+                } else {
+                    0
+                },
+            ))
+        });
+        self.management.queries.settle(key);
         let query = self.query(key)?;
-        (query.asking, query.outcome) = (false, Some(outcome));
-        match outcome {
-            // The port's return is an event.
-            Outcome::Group(Ok(_) | Err(Failure::PortDown)) | Outcome::Path(_) => {}
-            Outcome::Group(Err(failure)) => {
-                log!(warn, "a multicast join failed: {}", failure);
-                let pause = Span(JOIN_PAUSE.0 << query.failures.min(4));
-                query.failures = query.failures.saturating_add(1);
-                self.management.queries.wait_until(key, self.now + pause);
-            }
+        query.asking = false;
+        // The port's return is an event.
+        if let Outcome::Group(Err(failure)) = query
+            .outcome
+            .insert(records::outcome(&query.purpose, answer))
+            && !matches!(failure, Failure::PortDown)
+        {
+            log!(warn, "a multicast join failed: {}", failure);
+            let pause = Span(JOIN_PAUSE.0 << query.failures.min(4));
+            query.failures = query.failures.saturating_add(1);
+            self.management.queries.wait_until(key, self.now + pause);
         }
         self.management.queries.notify(key);
         Some(())
@@ -170,10 +195,8 @@ impl<D: Control> Context<'_, '_, D> {
 
     /// After a port event: asks everything that is unfinished, and every membership, anew.
     pub(crate) fn repeat_queries(&mut self, port: PortNumber) {
-        for position in 0..self.management.queries.table.capacity() {
-            let Some(key) = self.management.queries.table.key_at(position) else {
-                continue;
-            };
+        let mut walk = Walk::START;
+        while let Some(key) = walk.next(&self.management.queries.table) {
             if let Some(query) = self.query(key)
                 && query.purpose.port() == port
                 && !matches!(query.outcome, Some(Outcome::Path(_)))
@@ -192,12 +215,8 @@ impl<D: Control> Context<'_, '_, D> {
         };
         let recorded = query.recorded;
         query.purpose = Purpose::Leave(join);
-        query.patience.retries = query.patience.retries.min(LEAVE_RETRIES);
-        let heir = self.management.queries.find(
-            Index::Second,
-            &join.mgid,
-            |other| matches!(&other.purpose, Purpose::Join(held) if is_same(held, &join)),
-        );
+        query.retries = query.retries.min(LEAVE_RETRIES);
+        let heir = self.twin(key, false);
         if let Some(heir) = heir {
             self.query(heir)?.recorded |= recorded;
         }
@@ -210,11 +229,10 @@ impl<D: Control> Context<'_, '_, D> {
     }
 
     pub(crate) fn leave_all(&mut self) {
-        for position in 0..self.management.queries.table.capacity() {
-            if let Some(key) = self.management.queries.table.key_at(position) {
-                self.begin_leave(key);
-                self.management.queries.flush(self.device, key);
-            }
+        let mut walk = Walk::START;
+        while let Some(key) = walk.next(&self.management.queries.table) {
+            self.begin_leave(key);
+            self.management.queries.flush(self.device, key);
         }
     }
 }

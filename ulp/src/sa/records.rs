@@ -5,60 +5,73 @@ use tavor_ib::mad::admin::{
     GroupFlow, JoinState, McMemberRecord, MemberComponents, Membership, PathComponents, PathCount,
     PathRecord, SaMad, Selected,
 };
-use tavor_ib::mad::{Attribute, Method, TransactionId};
-use zerocopy::KnownLayout;
+use tavor_ib::mad::{Attribute, Class, Header, Method, TransactionId};
+use zerocopy::{FromBytes, FromZeros, KnownLayout};
 
 use super::query::Purpose;
-use super::{Group, GroupParameters, Join, PathQuery};
+use super::{Failure, Group, GroupParameters, Join, Outcome, PathQuery};
 use crate::Path;
 
-/// The request that the port with the GID `own` makes for `purpose`.
-pub(super) fn request(purpose: &Purpose, own: Gid, transaction: TransactionId) -> SaMad {
-    match purpose {
+/// Writes the request that the port with the GID `own` makes for `purpose`.
+pub(super) fn request(
+    mad: &mut SaMad,
+    purpose: &Purpose,
+    own: &Gid,
+    transaction: TransactionId,
+) -> Option<()> {
+    mad.zero();
+    let (method, attribute, components) = match purpose {
         Purpose::Path(query) => {
-            let (components, record) = path_record(query, own);
-            SaMad::new(Method::GET, transaction, components.bits(), &record)
+            let (record, _) = PathRecord::mut_from_prefix(&mut mad.data).ok()?;
+            (
+                Method::GET,
+                PathRecord::ID,
+                describe_path(record, query, own).bits(),
+            )
         }
         Purpose::Join(join) | Purpose::Leave(join) => {
-            let (components, record) = member_record(join, own);
+            let (record, _) = McMemberRecord::mut_from_prefix(&mut mad.data).ok()?;
+            let components = describe_member(record, join, own);
             let (method, components) = match purpose {
                 Purpose::Leave(_) => (Method::DELETE, MemberComponents::MEMBERSHIP),
                 _ => (Method::SET, components),
             };
-            SaMad::new(method, transaction, components.bits(), &record)
+            (method, McMemberRecord::ID, components.bits())
         }
-    }
+    };
+    mad.header = Header::new(Class::ADMINISTRATION, method, attribute, transaction);
+    mad.components.set(components);
+    Some(())
 }
 
-fn path_record(query: &PathQuery, own: Gid) -> (PathComponents, PathRecord) {
+fn describe_path(record: &mut PathRecord, query: &PathQuery, own: &Gid) -> PathComponents {
     use PathComponents as C;
     let mut components =
         C::DESTINATION_GID | C::SOURCE_GID | C::REVERSIBLE | C::PATH_COUNT | C::PKEY;
-    components.set(C::TRAFFIC_CLASS, query.traffic_class.is_some());
-    components.set(C::SERVICE_ID, query.service.is_some());
-    let record = PathRecord {
-        service_id: query.service.unwrap_or_default().into(),
-        destination_gid: query.destination,
-        source_gid: own,
-        traffic_class: query.traffic_class.unwrap_or(0),
-        // A connection's passive end reverses the path without asking.
-        count: PathCount::new().with_reversible(true).with_paths(1),
-        pkey: query.pkey.into(),
-        ..PathRecord::default()
-    };
-    (components, record)
+    record.destination_gid = query.destination;
+    record.source_gid = *own;
+    // A connection's passive end reverses the path without asking.
+    record.count = PathCount::new().with_reversible(true).with_paths(1);
+    record.pkey.set(query.pkey);
+    if let Some(traffic_class) = query.traffic_class {
+        components |= C::TRAFFIC_CLASS;
+        record.traffic_class = traffic_class;
+    }
+    if let Some(service) = query.service {
+        components |= C::SERVICE_ID;
+        record.service_id.set(service);
+    }
+    components
 }
 
-fn member_record(join: &Join, own: Gid) -> (MemberComponents, McMemberRecord) {
+fn describe_member(record: &mut McMemberRecord, join: &Join, own: &Gid) -> MemberComponents {
     use MemberComponents as C;
     let mut components = C::MEMBERSHIP | C::PKEY;
-    let mut record = McMemberRecord {
-        group_gid: join.mgid,
-        port_gid: own,
-        pkey: join.pkey.into(),
-        membership: Membership::new().with_join_state(JoinState::from_bits_retain(join.role as u8)),
-        ..McMemberRecord::default()
-    };
+    record.group_gid = join.mgid;
+    record.port_gid = *own;
+    record.pkey.set(join.pkey);
+    record.membership =
+        Membership::new().with_join_state(JoinState::from_bits_retain(join.role as u8));
     if let Some(wanted) = &join.parameters {
         components |=
             C::CREATION | C::HOP_LIMIT | C::MTU_SELECTOR | C::MTU | C::RATE_SELECTOR | C::RATE;
@@ -71,7 +84,20 @@ fn member_record(join: &Join, own: Gid) -> (MemberComponents, McMemberRecord) {
             .with_flow_label(wanted.flow_label)
             .with_hop_limit(wanted.hop_limit);
     }
-    (components, record)
+    components
+}
+
+/// What an answer, and the LMC of the port that asked, come to.
+#[inline(never)]
+pub(super) fn outcome(purpose: &Purpose, answer: Result<(&SaMad, u8), Failure>) -> Outcome {
+    match purpose {
+        Purpose::Path(query) => Outcome::Path(
+            answer.and_then(|(mad, lmc)| path(query, lmc, mad).ok_or(Failure::Malformed)),
+        ),
+        Purpose::Join(join) | Purpose::Leave(join) => {
+            Outcome::Group(answer.and_then(|(mad, _)| group(join, mad).ok_or(Failure::Malformed)))
+        }
+    }
 }
 
 fn read<A: Attribute + KnownLayout>(mad: &SaMad) -> Option<&A> {
@@ -80,10 +106,15 @@ fn read<A: Attribute + KnownLayout>(mad: &SaMad) -> Option<&A> {
 }
 
 /// The path in an answer to `query`, if it can be one.
-pub(super) fn path(query: &PathQuery, lmc: u8, mad: &SaMad) -> Option<Path> {
+#[inline(never)]
+fn path(query: &PathQuery, lmc: u8, mad: &SaMad) -> Option<Path> {
     let record: &PathRecord = read(mad)?;
     let route = record.address_vector(query.port, lmc);
-    let path = Path {
+    // An administrator may answer a link-local GID under the subnet's own prefix.
+    let fits = record.destination_gid.guid() == query.destination.guid()
+        && record.pkey.get().partition() == query.pkey.partition();
+    (fits && record.source_lid.get().is_unicast() && route.lid.is_unicast()).then_some(())?;
+    Some(Path {
         port: query.port,
         local_gid: record.source_gid,
         local_lid: record.source_lid.get(),
@@ -98,17 +129,15 @@ pub(super) fn path(query: &PathQuery, lmc: u8, mad: &SaMad) -> Option<Path> {
         flow_label: record.flow.flow_label(),
         traffic_class: record.traffic_class,
         hop_limit: record.flow.hop_limit(),
-    };
-    // An administrator may answer a link-local GID under the subnet's own prefix.
-    let fits = path.remote_gid.guid() == query.destination.guid()
-        && path.pkey.partition() == query.pkey.partition();
-    (fits && path.local_lid.is_unicast() && path.remote_lid.is_unicast()).then_some(path)
+    })
 }
 
 /// The group in an answer to `join`, if it can be one.
-pub(super) fn group(join: &Join, mad: &SaMad) -> Option<Group> {
+#[inline(never)]
+fn group(join: &Join, mad: &SaMad) -> Option<Group> {
     let record: &McMemberRecord = read(mad)?;
-    let group = Group {
+    (record.group_gid == join.mgid && record.lid.get().is_multicast()).then_some(())?;
+    Some(Group {
         port: join.port,
         mgid: record.group_gid,
         mlid: record.lid.get(),
@@ -121,6 +150,5 @@ pub(super) fn group(join: &Join, mad: &SaMad) -> Option<Group> {
             traffic_class: record.traffic_class,
             hop_limit: record.flow.hop_limit(),
         },
-    };
-    (group.mgid == join.mgid && group.mlid.is_multicast()).then_some(group)
+    })
 }

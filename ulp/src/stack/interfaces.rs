@@ -7,6 +7,7 @@ use tavor_ib::verbs::{self, Control, Event};
 
 use super::{SetupError, Stack};
 use crate::context::Client;
+use crate::ip::Ip;
 use crate::ipoib::{self, Interface, Link};
 use crate::tools::{Key, NEVER, Slot, Store, Table};
 use crate::{Cidr, Context, Path, Resolution, Resolver};
@@ -83,14 +84,14 @@ impl<'s, D: Control> Interfaces<'s, D> {
     }
 
     /// The interface and address to reach `peer` from: its own, or the first with the longest prefix.
-    fn choose(&self, peer: IpAddr) -> Option<(Key, IpAddr)> {
+    fn choose(&self, peer: &Ip) -> Option<(Key, &Ip)> {
         let (mut best, mut choice) = (0, None);
         for (key, interface) in self.table.iter() {
             for cidr in interface.addresses() {
-                let is_own = cidr.address() == peer;
+                let is_own = cidr.address == *peer;
                 let fit = if is_own { u8::MAX } else { cidr.prefix() + 1 };
-                if fit > best && cidr.contains(peer) {
-                    (best, choice) = (fit, Some((key, cidr.address())));
+                if fit > best && cidr.covers(peer) {
+                    (best, choice) = (fit, Some((key, &cidr.address)));
                 }
             }
         }
@@ -104,18 +105,21 @@ fn client(key: Key) -> Client {
 
 impl<D: Control> Resolver<D> for Interfaces<'_, D> {
     fn source(&self, peer: IpAddr) -> Option<IpAddr> {
-        Some(self.choose(peer)?.1)
+        Some(self.choose(&peer.into())?.1.to_core())
     }
 
     fn resolve(&mut self, cx: &mut Context<'_, '_, D>, peer: IpAddr) -> Resolution {
-        let resolution = self.choose(peer).and_then(|(key, source)| {
-            let interface = self.table.get_mut(key)?;
-            Some(interface.resolve(&mut cx.on_behalf_of(client(key)), source, peer))
-        });
-        resolution.unwrap_or(Resolution::Unreachable)
+        let peer = &peer.into();
+        if let Some((key, &source)) = self.choose(peer)
+            && let Some(interface) = self.table.get_mut(key)
+        {
+            return interface.resolve(&mut cx.on_behalf_of(interface.client), &source, peer);
+        }
+        Resolution::Unreachable
     }
 
     fn forget(&mut self, peer: IpAddr) {
+        let peer = &peer.into();
         if let Some((key, _)) = self.choose(peer)
             && let Some(interface) = self.table.get_mut(key)
         {
@@ -129,9 +133,10 @@ impl<D: Control> Resolver<D> for Interfaces<'_, D> {
     }
 
     fn is_local(&self, address: IpAddr, path: &Path) -> bool {
+        let address = &address.into();
         self.table.values().any(|it| {
             (it.port(), it.pkey().partition()) == (path.port, path.pkey.partition())
-                && it.addresses().iter().any(|cidr| cidr.address() == address)
+                && it.has_address(address)
         })
     }
 }
@@ -143,7 +148,7 @@ impl<'s, D: Control> Stack<'s, D> {
     #[inline(never)]
     pub fn add_interface(
         &mut self,
-        config: ipoib::Config,
+        mut config: ipoib::Config,
         storage: ipoib::Storage<'s, D>,
     ) -> Result<InterfaceId, SetupError> {
         let interfaces = &mut self.interfaces;
@@ -152,8 +157,7 @@ impl<'s, D: Control> Stack<'s, D> {
         let key = key.ok_or(SetupError::TooManyInterfaces)?;
         let mut cx = self.management.context_of(client(key), &mut self.device);
         cx.request_poll();
-        // There is room, under this very key.
-        let _ = (interfaces.table).insert(Interface::new(&mut cx, config, storage)?);
+        Interface::create(&mut cx, &mut config, storage, &mut interfaces.table)?;
 
         Ok(InterfaceId(key))
     }

@@ -68,6 +68,16 @@ impl Cell {
         chains: [Chain::NONE; INDEXES],
     };
 
+    /// Makes this, the cell after `cleared` others, free and the one before the next.
+    #[inline(never)]
+    pub(super) fn clear(&mut self, cleared: &mut u16, capacity: u16) {
+        *cleared = cleared.saturating_add(1);
+        *self = Self::EMPTY;
+        if *cleared < capacity {
+            self.next_free = At::new(*cleared + 1);
+        }
+    }
+
     #[inline]
     const fn is_occupied(&self) -> bool {
         self.generation & 1 == 1
@@ -86,13 +96,17 @@ pub(super) struct Totals {
 }
 
 impl Totals {
-    pub(super) const EMPTY: Self = Self {
-        next_deadline: NEVER,
-        capacity: 0,
-        len: 0,
-        timed: 0,
-        free: None,
-    };
+    /// Those of so many cells that have been cleared.
+    #[inline]
+    pub(super) fn new(capacity: u16) -> Self {
+        Self {
+            next_deadline: NEVER,
+            capacity,
+            len: 0,
+            timed: 0,
+            free: At::new(capacity.min(1)),
+        }
+    }
 }
 
 pub(super) trait Cells {
@@ -116,20 +130,6 @@ impl dyn Cells + '_ {
     pub(super) fn named(&self, key: Key) -> Option<&Cell> {
         let cell = self.cell(key.at);
         cell.filter(|cell| cell.is_occupied() && cell.generation == key.generation)
-    }
-
-    /// Makes that many slots free, as far as they can be counted, the first first.
-    #[inline(never)]
-    pub(super) fn clear(&mut self, slots: usize) {
-        let mut left = slots.try_into().unwrap_or(u16::MAX);
-        self.totals().capacity = left;
-        while let Some(at) = At::new(left) {
-            if let Some(cell) = self.cell_mut(at) {
-                *cell = Cell::EMPTY;
-            }
-            self.recycle(at);
-            left -= 1;
-        }
     }
 
     /// Takes a free slot.

@@ -91,12 +91,16 @@ impl<T> Cells for Table<'_, T> {
 
 impl<'s, T> Table<'s, T> {
     /// An empty table in `slots`.
+    #[inline(never)]
     pub fn new(slots: impl Into<Store<'s, Slot<T>>>) -> Self {
-        let (mut slots, totals) = (slots.into(), Totals::EMPTY);
-        slots.iter_mut().for_each(|slot| slot.entry = Entry::Vacant);
-        let (count, mut table) = (slots.len(), Self { slots, totals });
-        table.cells_mut().clear(count);
-        table
+        let mut slots = slots.into();
+        let (capacity, mut cleared) = (slots.len().try_into().unwrap_or(u16::MAX), 0);
+        for slot in slots.iter_mut() {
+            slot.entry = Entry::Vacant;
+            slot.cell.clear(&mut cleared, capacity);
+        }
+        let totals = Totals::new(capacity);
+        Self { slots, totals }
     }
 
     /// A table with room for nothing.
@@ -104,7 +108,7 @@ impl<'s, T> Table<'s, T> {
     pub(crate) fn empty() -> Self {
         Self {
             slots: Store::Borrowed(&mut []),
-            totals: Totals::EMPTY,
+            totals: Totals::new(0),
         }
     }
 
@@ -156,6 +160,15 @@ impl<'s, T> Table<'s, T> {
             return Ok(key);
         }
         Err(value)
+    }
+
+    /// Adds the value that `make` makes of its key, if there is room. A big one is made where it will lie.
+    #[cfg(feature = "ipoib")]
+    #[inline(always)]
+    pub(crate) fn insert_with(&mut self, make: impl FnOnce(Key) -> T) -> Option<Key> {
+        let key = self.cells_mut().occupy()?;
+        self.slots.get_mut(key.position())?.entry = Entry::Occupied(make(key));
+        Some(key)
     }
 
     /// Takes a value out, with its deadline and index entries.

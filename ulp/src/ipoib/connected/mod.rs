@@ -7,20 +7,23 @@ mod setup;
 
 use core::mem;
 
-use tavor_ib::verbs::{Control, QpAttributes, QpState, ReceiveQueue, Status};
+use tavor_ib::verbs::{Control, QpState, ReceiveQueue, Status};
 use tavor_ib::{Duration, Instant, Qpn};
 
+pub(super) use setup::Listeners;
+
+use super::buffers::{CONNECTED_RECEIVE, Ring, Use};
 use super::engine::Engine;
-use super::queues::{CONNECTED_RECEIVE, Ring, Use};
 use super::receive::UNREAD_LIMIT;
-use super::way::{Need, Obstacle, Way};
+use super::way::{Need, Obstacle};
 use super::{Config, HardwareAddress, Loss};
+use crate::mad::Span;
 use crate::teardown::destroy_qp;
-use crate::tools::{Index, Key, Queue, Slot, Store, Table};
+use crate::tools::{Index, Key, Queue, Slot, Store, Table, Walk};
 use crate::{Context, cm};
 
 /// How long an idle connection is kept.
-const IDLE_LIMIT: Duration = Duration::from_secs(512);
+const IDLE_LIMIT: Span = Span::of(Duration::from_secs(512));
 
 /// A connection. Once closed it drains: what arrived on it can still be read.
 pub(super) struct Connection<Qp> {
@@ -36,7 +39,7 @@ pub(super) struct Connection<Qp> {
     mtu: usize,
     in_flight: u16,
     /// Whether its sends have stopped finishing while the interface was short of room.
-    pub(super) is_stuck: bool,
+    is_stuck: bool,
     /// Its own receives; of depth 0 with a shared queue.
     ring: Ring,
     used: Instant,
@@ -45,7 +48,7 @@ pub(super) struct Connection<Qp> {
 pub(super) struct Connections<'s, Qp> {
     /// Indexed first by the peer of an opened connection, and second by the local queue pair.
     pub(super) table: Table<'s, Connection<Qp>>,
-    listeners: [Option<cm::Listener>; 2],
+    listeners: Listeners,
     /// A request that waits for a connection to drain and free its slot.
     deferred: Option<cm::Connection>,
     /// Those whose own ring is not full.
@@ -55,47 +58,43 @@ pub(super) struct Connections<'s, Qp> {
 }
 
 impl<'s, Qp> Connections<'s, Qp> {
-    pub(super) fn new(slots: Store<'s, Slot<Connection<Qp>>>) -> Self {
+    pub(super) fn new(slots: Store<'s, Slot<Connection<Qp>>>, listeners: Listeners) -> Self {
         Self {
             table: Table::new(slots),
-            listeners: [None; 2],
+            listeners,
             deferred: None,
             hungry: Queue::new(),
             draining: Queue::new(),
         }
     }
 
-    pub(super) fn any(&self) -> Option<Key> {
-        self.table.iter().next().map(|(key, _)| key)
-    }
-
-    #[inline]
+    #[cfg_attr(small, inline(never))]
+    #[cfg_attr(not(small), inline)]
     pub(super) fn opened_to(&self, peer: &HardwareAddress) -> Option<Key> {
-        (self.table).find(Index::First, &peer.gid().guid(), |it| {
-            it.peer == Some(*peer)
+        (self.table).find(Index::First, &peer.gid.guid(), |it| {
+            it.peer.as_ref() == Some(peer)
         })
     }
 
-    /// The connection to `peer` and its MTU, or why it cannot be used now, if there is one.
+    /// The MTU of a connection that is to carry a packet, or why it cannot now.
     #[inline]
-    pub(super) fn way_to(
+    pub(super) fn claim(
         &mut self,
-        peer: &HardwareAddress,
+        key: Key,
         config: &Config,
         now: Instant,
-    ) -> Option<Result<(Way, usize), Obstacle>> {
-        let key = self.opened_to(peer)?;
-        let connection = self.table.get_mut(key)?;
+    ) -> Result<usize, Obstacle> {
+        let connection = self.table.get_mut(key).ok_or(Need::Connection)?;
         connection.used = now;
-        Some(if !connection.is_working {
-            Err(Obstacle::Wait(Need::Answer))
+        if !connection.is_working {
+            Err(Need::Answer.into())
         } else if connection.is_stuck {
-            Err(Obstacle::Drop(Loss::Congested))
+            Err(Loss::Congested.into())
         } else if connection.in_flight >= config.connected_depth {
-            Err(Obstacle::Wait(Need::Room))
+            Err(Need::Room.into())
         } else {
-            Ok((Way::Connection(key), connection.mtu))
-        })
+            Ok(connection.mtu)
+        }
     }
 
     #[inline]
@@ -107,16 +106,13 @@ impl<'s, Qp> Connections<'s, Qp> {
 
     /// Whether a connection that is not known to be stuck has unfinished sends.
     pub(super) fn is_sending(&self) -> bool {
-        (self.table.iter()).any(|(_, it)| it.in_flight > 0 && !it.is_stuck)
+        (self.table.values()).any(|it| it.in_flight > 0 && !it.is_stuck)
     }
 
     /// Stops feeding every connection with unfinished sends, until one of them finishes.
     pub(super) fn mark_stuck(&mut self) {
-        for position in 0..self.table.capacity() {
-            let key = self.table.key_at(position);
-            if let Some(connection) = key.and_then(|key| self.table.get_mut(key)) {
-                connection.is_stuck = connection.in_flight > 0;
-            }
+        for connection in self.table.values_mut() {
+            connection.is_stuck = connection.in_flight > 0;
         }
     }
 
@@ -125,7 +121,7 @@ impl<'s, Qp> Connections<'s, Qp> {
     pub(super) fn finish_draining(&mut self) -> bool {
         let any = !self.draining.is_empty();
         while let Some(key) = self.draining.pop(&mut self.table) {
-            self.table.set_deadline(key, Some(Instant::ZERO));
+            self.table.schedule(key, Instant::ZERO);
         }
         any
     }
@@ -140,7 +136,11 @@ impl<D: Control> Engine<'_, D> {
         qpn: Qpn,
         status: Status,
     ) -> (usize, bool) {
-        let shared = self.queues.srq.map(|_| self.queues.shared.consume());
+        let shared = self
+            .queues
+            .objects
+            .srq
+            .map(|_| self.queues.shared.consume());
         let Connections { table, hungry, .. } = &mut self.connections;
         let key = table.find(Index::Second, &qpn, |it| it.qpn == qpn);
         let Some((key, connection)) = key.and_then(|key| Some((key, table.get_mut(key)?))) else {
@@ -179,9 +179,9 @@ impl<D: Control> Engine<'_, D> {
         connection.in_flight = connection.in_flight.saturating_sub(1);
         connection.is_stuck = false;
         let qp = connection.qp;
-        if failed && let (Some(_), Some(peer)) = (connection.id, connection.peer) {
+        if failed && let (Some(_), Some(peer)) = (connection.id, &connection.peer) {
             // The peer may have moved. The next packet looks for it, and connects again.
-            self.routes.doubt(peer.gid());
+            self.routes.doubt(&peer.gid);
             self.close_connection(cx, key);
         }
         Some(qp)
@@ -191,10 +191,10 @@ impl<D: Control> Engine<'_, D> {
     #[inline]
     pub(super) fn refill_connections(&mut self, cx: &mut Context<'_, '_, D>) -> bool {
         let (queues, purpose) = (&mut self.queues, Use::ConnectedReceive);
-        if let Some(srq) = queues.srq {
+        if let Some(srq) = queues.objects.srq {
             let queue = ReceiveQueue::Shared(srq);
             let refilled = (queues.shared).refill(cx.device, queue, &mut queues.pools, purpose);
-            return self.check_poll(refilled.map(Some)).is_some() && self.queues.shared.is_full();
+            return self.check_refill(refilled) && self.queues.shared.is_full();
         }
         while let Some(key) = self.connections.hungry.front(&self.connections.table) {
             let Connections { table, hungry, .. } = &mut self.connections;
@@ -221,23 +221,18 @@ impl<D: Control> Engine<'_, D> {
         {
             cx.release(id);
             // If this is refused, destroying the queue pair stops it a little later.
-            let _ = (cx.device).modify_qp(connection.qp, QpState::Error, &QpAttributes::default());
+            let _ = (cx.device).modify_qp(connection.qp, QpState::Error, &cm::no_attributes());
             table.unindex(Index::First, key);
-            table.set_deadline(key, Some(cx.now + UNREAD_LIMIT + UNREAD_LIMIT));
+            table.schedule(key, cx.now + Span(2 * UNREAD_LIMIT.0));
             connections.draining.push(table, key);
             self.due = true;
         }
     }
 
-    pub(super) fn close_connections(
-        &mut self,
-        cx: &mut Context<'_, '_, D>,
-        which: fn(&Connection<D::Qp>) -> bool,
-    ) {
-        for position in 0..self.connections.table.capacity() {
-            let table = &self.connections.table;
-            let key = table.key_at(position);
-            if let Some(key) = key.filter(|&key| table.get(key).is_some_and(which)) {
+    pub(super) fn close_connections(&mut self, cx: &mut Context<'_, '_, D>, only_stuck: bool) {
+        let mut walk = Walk::START;
+        while let Some(key) = walk.next(&self.connections.table) {
+            if !only_stuck || (self.connections.table.get(key)).is_some_and(|it| it.is_stuck) {
                 self.close_connection(cx, key);
             }
         }
@@ -250,7 +245,7 @@ impl<D: Control> Engine<'_, D> {
                 self.reap_sends(cx);
                 self.destroy_connection(cx.device, key);
             }
-            Some((_, expiry)) if expiry > cx.now => table.set_deadline(key, Some(expiry)),
+            Some((_, expiry)) if expiry > cx.now => table.schedule(key, expiry),
             _ => self.close_connection(cx, key),
         }
     }
@@ -259,14 +254,13 @@ impl<D: Control> Engine<'_, D> {
     pub(super) fn destroy_connection(&mut self, device: &mut D, key: Key) {
         let connections = &mut self.connections;
         connections.draining.remove(&mut connections.table, key);
-        let Some(connection) = connections.table.remove(key) else {
+        let Some(&Connection { qp, in_flight, .. }) = connections.table.get(key) else {
             return;
         };
-        for _ in 0..connection.in_flight {
-            self.counters.lose(Loss::SendFailed);
-        }
+        connections.table.discard(key);
+        self.counters.lose_many(Loss::SendFailed, in_flight.into());
         let queues = &mut self.queues;
-        let destroyed = destroy_qp(device, connection.qp, &mut |buffer, tag| {
+        let destroyed = destroy_qp(device, qp, &mut |buffer, tag| {
             if tag == CONNECTED_RECEIVE {
                 queues.shared.consume();
             }

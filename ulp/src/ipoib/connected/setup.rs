@@ -1,24 +1,25 @@
 //! Opening and accepting connections.
 
-use tavor_ib::verbs::{Control, QpCapacity, QpConfig, Queues, Service};
-use tavor_ib::{Duration, Instant, Qpn, RnrTimer, ServiceId};
+use tavor_ib::verbs::{Control, QpCapacity, QpConfig, Service};
+use tavor_ib::{Duration, Qpn, RnrTimer, ServiceId};
 use zerocopy::network_endian::U32;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use super::{Connection, Connections, IDLE_LIMIT};
 use crate::cm::{self, Cause, Endpoint, EventKind, Listen, Options, RejectReason};
-use crate::ipoib::engine::{Engine, VERBS_PER_STEP, lowest};
+use crate::ipoib::buffers::Ring;
+use crate::ipoib::engine::{Engine, VERBS_PER_STEP, victim};
 use crate::ipoib::paths::State;
-use crate::ipoib::queues::Ring;
 use crate::ipoib::wire::{IPOIB_HEADER, read};
 use crate::ipoib::{HardwareAddress, Mode};
+use crate::mad::Span;
 use crate::tools::{Index, Key};
 use crate::{Context, Error, Token};
 
 /// How long a neighbour gets datagrams after it would not connect.
-const AFTER_REFUSAL: Duration = Duration::from_secs(10);
+const AFTER_REFUSAL: Span = Span::of(Duration::from_secs(10));
 /// The same after a passing obstacle; also how long a connection is safe from being outbid.
-const A_MOMENT: Duration = Duration::from_secs(1);
+const A_MOMENT: Span = Span::of(Duration::from_secs(1));
 /// A peer that takes less is better served by datagrams.
 const LEAST_MTU: usize = 512;
 
@@ -37,13 +38,14 @@ struct PrivateData {
     receive_size: U32,
 }
 
-/// Offers a connection's local end to the peer, in a request or a reply.
-type Start<'a, D> = dyn Fn(
-        &mut Context<'_, '_, D>,
-        &Endpoint<'_, <D as Queues>::Qp>,
-        Token,
-    ) -> Result<cm::Connection, Error>
-    + 'a;
+/// How a connection begins.
+#[derive(Clone, Copy)]
+enum Start<'a> {
+    /// With a request to a neighbour whose path is known.
+    Open(&'a HardwareAddress),
+    /// With the peer's request, and the MTU that it allows.
+    Accept(cm::Connection, usize),
+}
 
 /// Whether the table has a slot for another connection.
 enum Room {
@@ -52,7 +54,11 @@ enum Room {
     None,
 }
 
-impl<Qp> Connections<'_, Qp> {
+/// An interface's two services, in connected mode.
+#[derive(Default)]
+pub(crate) struct Listeners([Option<cm::Listener>; 2]);
+
+impl Listeners {
     pub(crate) fn listen<D: Control>(
         &mut self,
         cx: &mut Context<'_, '_, D>,
@@ -60,20 +66,28 @@ impl<Qp> Connections<'_, Qp> {
         qpn: Qpn,
     ) -> Result<(), Error> {
         if mode == Mode::Connected {
-            for (listener, standard) in self.listeners.iter_mut().zip([false, true]) {
+            for (position, listener) in self.0.iter_mut().enumerate() {
+                let standard = position > 0;
                 *listener = Some(cx.listen(&Listen::new(service(qpn, standard)), Token(0))?);
             }
         }
         Ok(())
     }
 
+    pub(crate) fn unlisten<D: Control>(&self, cx: &mut Context<'_, '_, D>) {
+        self.0
+            .iter()
+            .flatten()
+            .for_each(|&listener| cx.unlisten(listener));
+    }
+}
+
+impl<Qp> Connections<'_, Qp> {
     pub(crate) fn unlisten<D: Control>(&mut self, cx: &mut Context<'_, '_, D>) {
         if let Some(request) = self.deferred.take() {
             cx.release(request);
         }
-        for listener in self.listeners.iter_mut().filter_map(Option::take) {
-            cx.unlisten(listener);
-        }
+        self.listeners.unlisten(cx);
     }
 }
 
@@ -107,33 +121,31 @@ impl<D: Control> Engine<'_, D> {
         if !table.is_full() {
             return Room::Now;
         }
-        if table.iter().any(|(_, it)| it.id.is_none()) {
+        if table.values().any(|it| it.id.is_none()) {
             return Room::Soon;
         }
-        let victim = lowest(table, |_, it| {
+        let victim = victim(table, &mut self.counters.evicted, |_, it| {
             let lossless = it.peer.is_some() && it.is_working && it.in_flight == 0;
             let is_idle = it.used + A_MOMENT <= cx.now;
             let allowed = match to_accept {
                 true => it.is_working || is_idle,
                 false => lossless && is_idle,
             };
-            allowed.then_some((!lossless, it.used))
+            allowed.then_some(((!lossless).into(), it.used))
         });
         victim.map_or(Room::None, |victim| {
-            self.counters.evicted = self.counters.evicted.wrapping_add(1);
             self.close_connection(cx, victim);
             Room::Soon
         })
     }
 
-    /// Makes a connection's queue pair and entry, and has `start` offer it to the peer.
-    fn add_connection(
-        &mut self,
-        cx: &mut Context<'_, '_, D>,
-        (peer, mtu): (Option<HardwareAddress>, usize),
-        start: &Start<'_, D>,
-    ) -> Option<()> {
-        let (config, srq) = (&self.config, self.queues.srq);
+    /// Makes a connection's queue pair and entry, and offers it to the peer.
+    fn add_connection(&mut self, cx: &mut Context<'_, '_, D>, start: Start<'_>) -> Option<()> {
+        let (peer, mtu) = match start {
+            Start::Open(peer) => (Some(peer), 0),
+            Start::Accept(_, mtu) => (None, mtu),
+        };
+        let (config, srq) = (&self.config, self.queues.objects.srq);
         let key = self.connections.table.next_key()?;
         let depth = srq.map_or(config.unshared_depth, |_| 0);
         let capacity = QpCapacity {
@@ -167,12 +179,29 @@ impl<D: Control> Engine<'_, D> {
             },
             ..Endpoint::new(qp, qpn)
         };
-        let id = start(cx, &endpoint, Token(key.to_bits())).ok();
+        let token = Token(key.to_bits());
+        let id = match start {
+            Start::Accept(request, _) => {
+                cx.accept(request, &endpoint, token).ok().map(|()| request)
+            }
+            Start::Open(peer) => self.routes.get(&peer.gid).and_then(|route| {
+                let State::Found(path) = &route.state else {
+                    return None;
+                };
+                cx.connect(
+                    path,
+                    service(peer.qpn(), route.standard_service),
+                    &endpoint,
+                    token,
+                )
+                .ok()
+            }),
+        };
         let connection = Connection {
             qp,
             qpn,
             id,
-            peer,
+            peer: peer.copied(),
             is_working: false,
             mtu,
             in_flight: 0,
@@ -188,9 +217,9 @@ impl<D: Control> Engine<'_, D> {
         }
         table.index(Index::Second, key, &qpn);
         if let Some(peer) = peer {
-            table.index(Index::First, key, &peer.gid().guid());
+            table.index(Index::First, key, &peer.gid.guid());
         }
-        table.set_deadline(key, Some(cx.now + IDLE_LIMIT));
+        table.schedule(key, cx.now + IDLE_LIMIT);
         if srq.is_none() {
             hungry.push(table, key);
         }
@@ -211,7 +240,7 @@ impl<D: Control> Engine<'_, D> {
         let ours = |peer: &cm::Peer<'_>| {
             self.carrier.is_up()
                 && peer.path.port == self.config.port
-                && peer.path.pkey.partition() == self.carrier.pkey.partition()
+                && peer.path.pkey.partition() == self.carrier.binding.pkey.partition()
         };
         let mtu = cx.peer(request).filter(ours).map(|it| self.agreed_mtu(&it));
         let mut reason = RejectReason::CONSUMER;
@@ -221,10 +250,10 @@ impl<D: Control> Engine<'_, D> {
                 return;
             }
             let mtu = mtu.unwrap_or(self.carrier.datagram_mtu);
-            let accepted = self.add_connection(cx, (None, mtu), &|cx, endpoint, token| {
-                cx.accept(request, endpoint, token).map(|()| request)
-            });
-            if accepted.is_some() {
+            if self
+                .add_connection(cx, Start::Accept(request, mtu))
+                .is_some()
+            {
                 return;
             }
             reason = RejectReason::NO_QP;
@@ -235,13 +264,7 @@ impl<D: Control> Engine<'_, D> {
     }
 
     /// Connects to a neighbour whose path is known, or lets its packets go as datagrams.
-    pub(crate) fn open_connection(&mut self, cx: &mut Context<'_, '_, D>, peer: HardwareAddress) {
-        let Some((_, route)) = self.routes.get(peer.gid()) else {
-            return;
-        };
-        let (State::Found(path), standard) = (route.state, route.standard_service) else {
-            return;
-        };
+    pub(crate) fn open_connection(&mut self, cx: &mut Context<'_, '_, D>, peer: &HardwareAddress) {
         let opened = match self.make_room_for_connection(cx, false) {
             Room::Soon => return,
             Room::None => None,
@@ -249,18 +272,16 @@ impl<D: Control> Engine<'_, D> {
                 self.due = true;
                 return;
             }
-            Room::Now => self.add_connection(cx, (Some(peer), 0), &|cx, endpoint, token| {
-                cx.connect(&path, service(peer.qpn(), standard), endpoint, token)
-            }),
+            Room::Now => self.add_connection(cx, Start::Open(peer)),
         };
         if opened.is_none() {
-            self.fall_back(peer, cx.now + A_MOMENT);
+            self.fall_back(cx, peer, A_MOMENT);
         }
     }
 
-    fn fall_back(&mut self, peer: HardwareAddress, until: Instant) {
-        if let Some((_, route)) = self.routes.get(peer.gid()) {
-            route.datagrams_until = until;
+    fn fall_back(&mut self, cx: &Context<'_, '_, D>, peer: &HardwareAddress, pause: Span) {
+        if let Some(route) = self.routes.get(&peer.gid) {
+            route.datagrams_until = cx.now + pause;
         }
         self.due = true;
     }
@@ -289,10 +310,10 @@ impl<D: Control> Engine<'_, D> {
             connection.qpn,
             cause
         );
-        let unopened = connection.peer.filter(|_| !connection.is_working);
+        let (peer, was_working) = (connection.peer, connection.is_working);
         self.close_connection(cx, key);
-        let peer = unopened?;
-        let (_, route) = self.routes.get(peer.gid())?;
+        let peer = peer.as_ref().filter(|_| !was_working)?;
+        let route = self.routes.get(&peer.gid)?;
         let pause = match cause {
             Cause::Rejected(RejectReason::INVALID_SERVICE) => {
                 route.standard_service ^= true;
@@ -304,11 +325,11 @@ impl<D: Control> Engine<'_, D> {
             Cause::Rejected(RejectReason::STALE_CONNECTION) => A_MOMENT,
             Cause::Rejected(_) => AFTER_REFUSAL,
             _ => {
-                self.routes.doubt(peer.gid());
+                self.routes.doubt(&peer.gid);
                 AFTER_REFUSAL
             }
         };
-        self.fall_back(peer, cx.now + pause);
+        self.fall_back(cx, peer, pause);
         Some(())
     }
 }

@@ -1,11 +1,13 @@
 //! Link-layer addresses on either side of the Ethernet face.
 
 use core::fmt;
-use core::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+use core::net::Ipv6Addr;
 
 use tavor_ib::verbs::Source;
 use tavor_ib::{Gid, Guid, PKey, Qpn};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
+
+use crate::ip::Ip;
 
 /// The 20 bytes by which IPoIB hosts know an interface: flags, a queue pair and a port.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -15,7 +17,7 @@ use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
 pub struct HardwareAddress {
     flags: u8,
     qpn: [u8; 3],
-    gid: Gid,
+    pub(crate) gid: Gid,
 }
 
 impl HardwareAddress {
@@ -71,37 +73,35 @@ impl Mac {
     pub const BROADCAST: Self = Self([0xff; 6]);
 
     /// An interface's own address. It is not locally administered, so no peer has it.
+    #[inline(never)]
     pub(crate) fn of_port(guid: Guid) -> Self {
         let [a, b, c, _, _, d, e, f] = guid.0.to_be_bytes();
         Self([a & !3, b, c, d, e, f])
     }
 
     /// A neighbour's address. `serial` tells apart IPv6 addresses of one [`short_name`].
-    #[inline]
-    pub(crate) fn of_neighbour(ip: IpAddr, serial: u8) -> Self {
+    #[cfg_attr(small, inline(never))]
+    #[cfg_attr(not(small), inline)]
+    pub(crate) fn of_neighbour(ip: &Ip, serial: u8) -> Self {
         let [a, b, c, d] = short_name(ip).to_be_bytes();
-        let family = if ip.is_ipv4() { FROM_IPV4 } else { FROM_IPV6 };
+        let family = if ip.is_v6() { FROM_IPV6 } else { FROM_IPV4 };
         Self([family, serial, a, b, c, d])
     }
 
-    /// The address of a sender that is no known neighbour.
-    pub(crate) fn of_stranger(source: &Source) -> Self {
-        let [_, a, b, c] = source.qpn.get().to_be_bytes();
-        let [d, e] = source.lid.0.to_be_bytes();
+    /// The address of a sender that is no known neighbour. That of a connection has no `source`.
+    #[inline]
+    pub(crate) fn of_stranger(source: Option<&Source>) -> Self {
+        let (qpn, lid) = source.map_or((0, 0), |source| (source.qpn.get(), source.lid.0));
+        let ([_, a, b, c], [d, e]) = (qpn.to_be_bytes(), lid.to_be_bytes());
         Self([FROM_QUEUE_PAIR, a, b, c, d, e])
     }
 
     /// The address that Ethernet gives a multicast group.
-    pub(crate) fn of_group(group: IpAddr) -> Self {
-        match group {
-            IpAddr::V4(group) => {
-                let [_, a, b, c] = group.octets();
-                Self([0x01, 0x00, 0x5e, a & 0x7f, b, c])
-            }
-            IpAddr::V6(group) => {
-                let [.., a, b, c, d] = group.octets();
-                Self([0x33, 0x33, a, b, c, d])
-            }
+    pub(crate) fn of_group(group: &Ip) -> Self {
+        let [a, b, c, d] = group.tail();
+        match group.is_v6() {
+            true => Self([0x33, 0x33, a, b, c, d]),
+            false => Self([0x01, 0x00, 0x5e, b & 0x7f, c, d]),
         }
     }
 
@@ -120,8 +120,8 @@ impl Mac {
 
     /// The IPv4 neighbour that this names.
     #[inline]
-    pub(crate) fn ipv4(self) -> Option<Ipv4Addr> {
-        matches!(self.0, [FROM_IPV4, 0, ..]).then(|| self.short_name().into())
+    pub(crate) fn ipv4(self) -> Option<[u8; 4]> {
+        matches!(self.0, [FROM_IPV4, 0, ..]).then(|| self.short_name().to_be_bytes())
     }
 }
 
@@ -133,26 +133,21 @@ impl fmt::Display for Mac {
 }
 
 /// An IPv4 address itself, or a hash of an IPv6 one.
-#[inline]
-pub(crate) fn short_name(ip: IpAddr) -> u32 {
-    match ip {
-        IpAddr::V4(ip) => ip.to_bits(),
-        IpAddr::V6(ip) => ip.octets().as_chunks().0.iter().fold(0, |hash, &word| {
-            u32::wrapping_mul(hash, 0x9e37_79b9).rotate_left(13) ^ u32::from_be_bytes(word)
-        }),
-    }
+#[cfg_attr(small, inline(never))]
+#[cfg_attr(not(small), inline)]
+pub(crate) fn short_name(ip: &Ip) -> u32 {
+    ip.octets.as_chunks().0.iter().fold(0, |hash, &word| {
+        u32::wrapping_mul(hash, 0x9e37_79b9).rotate_left(13) ^ u32::from_be_bytes(word)
+    })
 }
 
 /// The link-local group that carries an IP group, or IPv4 broadcast, in a partition (RFC 4391).
-pub(crate) fn group_gid(group: IpAddr, pkey: PKey) -> Gid {
-    let (signature, mut gid) = match group {
-        IpAddr::V4(group) => {
-            let mut gid = group.to_ipv6_compatible().octets();
-            gid[12] &= if group.is_broadcast() { 0xff } else { 0x0f };
-            (0x40, gid)
-        }
-        IpAddr::V6(group) => (0x60, group.octets()),
-    };
+pub(crate) fn group_gid(group: &Ip, pkey: PKey) -> Gid {
+    let mut gid = group.octets;
+    let signature = if group.is_v6() { 0x60 } else { 0x40 };
+    if !group.is_v6() && group.is_multicast() {
+        gid[12] &= 0x0f;
+    }
     [gid[0], gid[1], gid[2], gid[3]] = [0xff, 0x12, signature, 0x1b];
     [gid[4], gid[5]] = pkey.to_full().0.to_be_bytes();
     Gid(gid)
@@ -179,7 +174,8 @@ mod tests {
             ("239.129.2.3", "ff12:401b:8001::f81:203"),
             ("ff05:0:7:1::1:3", "ff12:601b:8001:1::1:3"),
         ] {
-            assert_eq!(group_gid(group.parse().unwrap(), PKey(1)), gid(expected));
+            let group: core::net::IpAddr = group.parse().unwrap();
+            assert_eq!(group_gid(&group.into(), PKey(1)), gid(expected));
         }
     }
 

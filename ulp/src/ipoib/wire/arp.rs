@@ -1,13 +1,12 @@
 //! ARP for IPv4, in its Ethernet and InfiniBand forms.
 
-use core::net::Ipv4Addr;
+use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
 
-use zerocopy::{FromBytes, Immutable, IntoBytes};
-
-use super::{HardwareAddress, Mac, read, write};
+use super::{HardwareAddress, Mac, view, view_mut};
+use crate::ip::Ip;
 
 /// A link-layer address that ARP can carry.
-pub(crate) trait Hardware: FromBytes + IntoBytes + Immutable {
+pub(crate) trait Hardware: Copy + FromBytes + IntoBytes + Immutable + Unaligned {
     const TYPE: u8;
 }
 
@@ -19,52 +18,64 @@ impl Hardware for HardwareAddress {
     const TYPE: u8 = 32;
 }
 
-/// A request or a reply.
-pub(crate) struct Arp<A> {
-    pub(crate) is_reply: bool,
+/// A request or a reply, as it travels.
+#[derive(FromBytes, IntoBytes, Immutable, KnownLayout)]
+#[repr(C)]
+pub(crate) struct Packet<A> {
+    header: [u8; 8],
     pub(crate) sender: A,
-    pub(crate) sender_ip: Ipv4Addr,
+    sender_ip: [u8; 4],
     pub(crate) target: A,
-    pub(crate) target_ip: Ipv4Addr,
+    target_ip: [u8; 4],
 }
 
-impl<A: Hardware> Arp<A> {
-    const SIZE: usize = size_of::<A>();
+impl<A: Hardware> Packet<A> {
+    pub(crate) const LENGTH: usize = size_of::<Self>();
 
     /// Hardware type, protocol, both address lengths, and the operation.
     const fn header(is_reply: bool) -> [u8; 8] {
-        [0, A::TYPE, 8, 0, Self::SIZE as u8, 4, 0, 1 + is_reply as u8]
+        [
+            0,
+            A::TYPE,
+            8,
+            0,
+            size_of::<A>() as u8,
+            4,
+            0,
+            1 + is_reply as u8,
+        ]
     }
 
-    pub(crate) fn parse(bytes: &[u8]) -> Option<Self> {
-        let header: [u8; 8] = read(bytes, 0)?;
-        let is_reply = header[7] == 2;
-        (header == Self::header(is_reply)).then_some(Self {
-            is_reply,
-            sender: read(bytes, 8)?,
-            sender_ip: read::<[u8; 4]>(bytes, 8 + Self::SIZE)?.into(),
-            target: read(bytes, 12 + Self::SIZE)?,
-            target_ip: read::<[u8; 4]>(bytes, 12 + 2 * Self::SIZE)?.into(),
-        })
+    pub(crate) fn parse(bytes: &[u8]) -> Option<&Self> {
+        view::<Self>(bytes, 0).filter(|it| it.header == Self::header(it.is_reply()))
     }
 
-    /// Writes the packet, and gives its length.
-    pub(crate) fn emit(&self, bytes: &mut [u8]) -> Option<usize> {
-        let at = write(bytes, 0, &Self::header(self.is_reply))?;
-        let at = write(bytes, at, &self.sender)?;
-        let at = write(bytes, at, &self.sender_ip.octets())?;
-        let at = write(bytes, at, &self.target)?;
-        write(bytes, at, &self.target_ip.octets())
+    fn is_reply(&self) -> bool {
+        self.header[7] == 2
     }
 
-    /// The same message between other link-layer addresses.
-    pub(crate) fn between<B>(&self, sender: B, target: B) -> Arp<B> {
+    pub(crate) fn arp(&self) -> Arp {
         Arp {
-            is_reply: self.is_reply,
-            sender,
-            sender_ip: self.sender_ip,
-            target,
-            target_ip: self.target_ip,
+            is_reply: self.is_reply(),
+            sender: Ip::v4(self.sender_ip),
+            target: Ip::v4(self.target_ip),
         }
+    }
+}
+
+/// What a packet says, whichever link-layer addresses it has.
+pub(crate) struct Arp {
+    pub(crate) is_reply: bool,
+    pub(crate) sender: Ip,
+    pub(crate) target: Ip,
+}
+
+impl Arp {
+    /// Writes a packet, but for its link-layer addresses.
+    pub(crate) fn emit<'b, A: Hardware>(&self, bytes: &'b mut [u8]) -> Option<&'b mut Packet<A>> {
+        let packet: &mut Packet<A> = view_mut(bytes, 0)?;
+        packet.header = Packet::<A>::header(self.is_reply);
+        (packet.sender_ip, packet.target_ip) = (self.sender.tail(), self.target.tail());
+        Some(packet)
     }
 }

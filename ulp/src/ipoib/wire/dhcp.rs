@@ -35,9 +35,10 @@ pub(crate) fn is_reply(packet: &[u8], layout: &Layout) -> bool {
     has_ports(packet, layout, TO_CLIENT)
 }
 
-#[inline]
+#[cfg_attr(small, inline(never))]
+#[cfg_attr(not(small), inline)]
 fn has_ports(packet: &[u8], layout: &Layout, ports: [u8; 4]) -> bool {
-    layout.carries(UDP) && layout.source.is_ipv4() && read(packet, layout.payload) == Some(ports)
+    layout.carries(UDP) && !layout.is_v6 && read(packet, layout.payload) == Some(ports)
 }
 
 /// Where the client identifier option lies, if there is one, and where the options end.
@@ -83,7 +84,7 @@ pub(crate) fn to_infiniband(packet: &mut [u8], layout: &mut Layout, id: &[u8]) -
 }
 
 /// Makes a reply name the client by `mac`, unless it names another client than `id`.
-pub(crate) fn to_ethernet(packet: &mut [u8], layout: &Layout, id: &[u8], mac: Mac) -> Option<()> {
+pub(crate) fn to_ethernet(packet: &mut [u8], layout: &Layout, id: &[u8], mac: &Mac) -> Option<()> {
     let message = packet.get_mut(layout.payload..layout.length)?;
     let Some((identifier, _)) = survey(message, HardwareAddress::TYPE) else {
         return Some(());
@@ -95,11 +96,11 @@ pub(crate) fn to_ethernet(packet: &mut [u8], layout: &Layout, id: &[u8], mac: Ma
         }
         option.fill(PAD);
         // The echo is optional, so one too short for an Ethernet address is left out.
-        if write(option, 3, &mac).is_some() {
+        if write(option, 3, mac).is_some() {
             write(option, 0, &[CLIENT_ID, 7, Mac::TYPE])?;
         }
     }
     write(message, HARDWARE_TYPE, &[Mac::TYPE, 6])?;
-    write(message, CLIENT_HARDWARE, &mac)?;
+    write(message, CLIENT_HARDWARE, mac)?;
     layout.seal(packet)
 }

@@ -1,13 +1,12 @@
 //! IPv6 neighbour discovery (RFC 4861), whose options carry link-layer addresses.
 
-use core::net::{IpAddr, Ipv6Addr};
+use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes, KnownLayout};
 
-use zerocopy::IntoBytes;
+use super::ip::{ICMPV6, Layout};
+use super::{EtherType, HardwareAddress, Mac, read, read_ip, shift, view, view_mut, write};
+use crate::ip::Ip;
 
-use super::ip::{ICMPV6, IPV6_HEADER, Layout};
-use super::{EtherType, HardwareAddress, Mac, read, shift, write};
-
-pub(crate) const ALL_NODES: Ipv6Addr = Ipv6Addr::new(0xff02, 0, 0, 0, 0, 0, 0, 1);
+pub(crate) const ALL_NODES: Ip = Ip::v6([0xff, 2, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1]);
 
 const ROUTER_SOLICITATION: u8 = 133;
 const ROUTER_ADVERTISEMENT: u8 = 134;
@@ -23,76 +22,88 @@ const OVERRIDE: u8 = 0x20;
 const ON_LINK: u8 = 255;
 
 /// The group in which `address` is asked for.
-pub(crate) fn solicited_node(address: Ipv6Addr) -> Ipv6Addr {
-    let [.., a, b, c] = address.octets();
-    [0xff, 2, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 0xff, a, b, c].into()
+#[inline(never)]
+pub(crate) fn solicited_node(address: &Ip) -> Ip {
+    let [_, a, b, c] = address.tail();
+    Ip::v6([0xff, 2, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 0xff, a, b, c])
 }
 
-/// A link-layer address option of either form, after its type and length.
-pub(crate) enum Address {
-    Ethernet(Mac),
-    InfiniBand(HardwareAddress),
+/// A link-layer address option, with room for either form.
+#[derive(FromBytes, IntoBytes, Immutable, KnownLayout)]
+#[repr(C)]
+pub(crate) struct AddressOption {
+    kind: u8,
+    /// Its length, in units of 8 bytes.
+    size: u8,
+    body: [u8; 22],
 }
 
-impl Address {
-    fn parse(option: &[u8]) -> Option<Self> {
-        match option.len() {
-            8 => read(option, 2).map(Self::Ethernet),
-            24 => read(option, 4).map(Self::InfiniBand),
-            _ => None,
-        }
+impl AddressOption {
+    const ETHERNET: u8 = 1;
+    const INFINIBAND: u8 = 3;
+
+    pub(crate) fn ethernet(&self) -> Option<&Mac> {
+        view(&self.body, 0).filter(|_| self.size == Self::ETHERNET)
     }
 
-    /// The option, and how much of the array it fills.
-    fn option(&self, kind: u8) -> Option<([u8; 24], usize)> {
-        let (at, address) = match self {
-            Self::Ethernet(mac) => (2, mac.as_bytes()),
-            Self::InfiniBand(address) => (4, address.as_bytes()),
-        };
-        let mut option = [0; 24];
-        let length = write(&mut option, at, address)?;
-        (option[0], option[1]) = (kind, (length / 8) as u8);
-        Some((option, length))
+    pub(crate) fn infiniband(&self) -> Option<&HardwareAddress> {
+        view(&self.body, 2).filter(|_| self.size == Self::INFINIBAND)
+    }
+
+    pub(crate) fn set_ethernet(&mut self, mac: Mac) {
+        self.size = Self::ETHERNET;
+        write(&mut self.body, 0, &mac);
+    }
+
+    pub(crate) fn set_infiniband(&mut self, address: &HardwareAddress) {
+        (self.size, self.body[0], self.body[1]) = (Self::INFINIBAND, 0, 0);
+        write(&mut self.body, 2, address);
+    }
+
+    pub(crate) fn remove(&mut self) {
+        self.size = 0;
     }
 }
 
 /// A discovery message.
+#[derive(Clone, Copy)]
 pub(crate) struct Message {
     kind: u8,
-    /// Where its options start.
-    options: usize,
-    /// The address that it is about, which for a router's messages is the sender's.
-    pub(crate) target: Ipv6Addr,
+    /// Its length without options.
+    fixed: u8,
 }
 
 impl Message {
     /// The discovery message that a packet holds, if it holds one.
+    #[cfg_attr(small, inline(never))]
+    #[cfg_attr(not(small), inline)]
     pub(crate) fn find(packet: &[u8], layout: &Layout) -> Option<Self> {
-        let (IpAddr::V6(source), true) = (layout.source, layout.carries(ICMPV6)) else {
-            return None;
-        };
+        (layout.is_v6 && layout.carries(ICMPV6)).then_some(())?;
         let message = layout.message(packet)?;
-        let kind = *message.first()?;
-        let target = || read::<[u8; 16]>(message, 8).map(Ipv6Addr::from);
-        let (options, target) = match kind {
-            ROUTER_SOLICITATION => (8, source),
-            ROUTER_ADVERTISEMENT => (16, source),
-            SOLICITATION | ADVERTISEMENT => (24, target()?),
-            REDIRECT => (40, target()?),
+        let (kind, has_target) = (*message.first()?, message.len() >= 24);
+        let fixed = match kind {
+            ROUTER_SOLICITATION => 8,
+            ROUTER_ADVERTISEMENT => 16,
+            SOLICITATION | ADVERTISEMENT if has_target => 24,
+            REDIRECT if has_target => 40,
             _ => return None,
         };
-        Some(Self {
-            kind,
-            options: layout.payload + options,
-            target,
-        })
+        Some(Self { kind, fixed })
     }
 
-    pub(crate) fn is_solicitation(&self) -> bool {
+    /// The address that it is about, which for a router's messages is the sender's.
+    pub(crate) fn target(self, packet: &[u8], layout: &Layout) -> Ip {
+        match self.kind {
+            ROUTER_SOLICITATION | ROUTER_ADVERTISEMENT => layout.source(packet),
+            _ => read_ip(packet, layout.payload + 8, true),
+        }
+    }
+
+    pub(crate) fn is_solicitation(self) -> bool {
         self.kind == SOLICITATION
     }
 
-    pub(crate) fn is_redirect(&self) -> bool {
+    pub(crate) fn is_redirect(self) -> bool {
         self.kind == REDIRECT
     }
 
@@ -101,30 +112,33 @@ impl Message {
         packet.get(7) == Some(&ON_LINK)
     }
 
-    /// Replaces each link-layer address by what `translate` makes of it and of the IP address that
-    /// it belongs to, or removes it if that is nothing. `packet` has room to grow into.
+    /// Lets `translate` change or remove each link-layer address, given the IP address that it
+    /// belongs to. `packet` has room to grow into.
     pub(crate) fn translate(
-        &self,
+        self,
         packet: &mut [u8],
         layout: &mut Layout,
-        translate: &mut dyn FnMut(IpAddr, Address) -> Option<Address>,
+        translate: &mut dyn FnMut(&Ip, &mut AddressOption),
     ) -> Option<()> {
-        let (mut at, mut end) = (self.options, layout.length);
+        let (mut at, mut end) = (layout.payload + usize::from(self.fixed), layout.length);
         while at < end {
             let [kind, size] = read::<[u8; 2]>(packet, at)?;
             let next = Some(at + 8 * usize::from(size)).filter(|&next| at < next && next <= end)?;
             let owner = match kind {
-                SOURCE_ADDRESS => layout.source,
-                TARGET_ADDRESS => self.target.into(),
+                SOURCE_ADDRESS => layout.source(packet),
+                TARGET_ADDRESS => self.target(packet, layout),
                 _ => {
                     at = next;
                     continue;
                 }
             };
-            let address = translate(owner, Address::parse(packet.get(at..next)?)?);
-            let (option, length) = address.map_or(Some(([0; 24], 0)), |new| new.option(kind))?;
-            shift(packet, next..end, at + length)?;
-            at = write(packet, at, option.get(..length)?)?;
+            matches!(size, AddressOption::ETHERNET | AddressOption::INFINIBAND).then_some(())?;
+            let mut option = AddressOption::new_zeroed();
+            write(option.as_mut_bytes(), 0, packet.get(at..next)?)?;
+            translate(&owner, &mut option);
+            let option = option.as_bytes().get(..8 * usize::from(option.size))?;
+            shift(packet, next..end, at + option.len())?;
+            at = write(packet, at, option)?;
             end = at + (end - next);
         }
         layout.resize(packet, end)?;
@@ -133,28 +147,40 @@ impl Message {
 }
 
 /// A neighbour solicitation or advertisement that the interface sends itself.
+#[derive(FromBytes, IntoBytes, KnownLayout)]
+#[repr(C)]
 pub(crate) struct Own {
-    pub(crate) is_advertisement: bool,
-    pub(crate) source: Ipv6Addr,
-    pub(crate) destination: Ipv6Addr,
-    pub(crate) target: Ipv6Addr,
+    ip_header: [u8; 8],
+    source: [u8; 16],
+    destination: [u8; 16],
+    icmp_header: [u8; 8],
+    target: [u8; 16],
+    option: AddressOption,
 }
 
 impl Own {
-    /// Writes the packet, and gives its length.
-    pub(crate) fn emit(&self, packet: &mut [u8], address: HardwareAddress) -> Option<usize> {
-        let (kind, flags, option) = match (self.is_advertisement, self.destination.is_multicast()) {
-            (false, _) => (SOLICITATION, 0, SOURCE_ADDRESS),
-            (true, true) => (ADVERTISEMENT, OVERRIDE, TARGET_ADDRESS),
-            (true, false) => (ADVERTISEMENT, OVERRIDE | SOLICITED, TARGET_ADDRESS),
+    pub(crate) const LENGTH: usize = size_of::<Self>();
+
+    /// Writes a solicitation of `sought`, or with none an advertisement of `source`.
+    pub(crate) fn emit(
+        packet: &mut [u8],
+        (source, address): (&Ip, &HardwareAddress),
+        destination: &Ip,
+        sought: Option<&Ip>,
+    ) -> Option<()> {
+        let (kind, flags, option) = match (sought, destination.is_multicast()) {
+            (Some(_), _) => (SOLICITATION, 0, SOURCE_ADDRESS),
+            (None, true) => (ADVERTISEMENT, OVERRIDE, TARGET_ADDRESS),
+            (None, false) => (ADVERTISEMENT, OVERRIDE | SOLICITED, TARGET_ADDRESS),
         };
-        let at = write(packet, 0, &[0x60, 0, 0, 0, 0, 48, ICMPV6, ON_LINK])?;
-        let at = write(packet, at, &self.source.octets())?;
-        write(packet, at, &self.destination.octets())?;
-        let at = write(packet, IPV6_HEADER, &[kind, 0, 0, 0, flags, 0, 0, 0])?;
-        let at = write(packet, at, &self.target.octets())?;
-        let length = write(packet, at, &Address::InfiniBand(address).option(option)?.0)?;
-        Layout::parse(EtherType::IPV6, packet, length)?.seal(packet)?;
-        Some(length)
+        let own: &mut Self = view_mut(packet, 0)?;
+        own.ip_header = [0x60, 0, 0, 0, 0, 48, ICMPV6, ON_LINK];
+        own.source = source.octets;
+        own.destination = destination.octets;
+        own.icmp_header = [kind, 0, 0, 0, flags, 0, 0, 0];
+        own.target = sought.unwrap_or(source).octets;
+        own.option.kind = option;
+        own.option.set_infiniband(address);
+        Layout::parse(EtherType::IPV6, packet, Self::LENGTH)?.seal(packet)
     }
 }

@@ -1,9 +1,8 @@
 //! IPv4 and IPv6 headers, and the checksums that depend on them.
 
-use core::net::IpAddr;
-
 use super::checksum::Sum;
-use super::{EtherType, read, read_u16, write, write_u16};
+use super::{EtherType, read, read_ip, read_u16, write, write_u16};
+use crate::ip::Ip;
 
 pub(crate) const IGMP: u8 = 2;
 pub(crate) const TCP: u8 = 6;
@@ -24,8 +23,7 @@ pub(super) const IPV4_OFFSET: u16 = 0x1fff;
 /// What an IP packet's headers say, and where they end.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Layout {
-    pub(crate) source: IpAddr,
-    pub(crate) destination: IpAddr,
+    pub(crate) is_v6: bool,
     /// What follows the headers.
     pub(crate) protocol: u8,
     /// The offset of the byte that says so.
@@ -40,7 +38,8 @@ pub(crate) struct Layout {
 
 impl Layout {
     /// Reads the headers of a packet of at most `room` bytes, which `bytes` begins.
-    #[inline]
+    #[cfg_attr(small, inline(never))]
+    #[cfg_attr(not(small), inline)]
     pub(crate) fn parse(kind: EtherType, bytes: &[u8], room: usize) -> Option<Self> {
         let layout = match kind {
             EtherType::IPV4 => Self::parse_ipv4(bytes.first_chunk()?)?,
@@ -52,22 +51,21 @@ impl Layout {
 
     #[inline]
     fn parse_ipv4(header: &[u8; IPV4_HEADER]) -> Option<Self> {
+        let fragment = u16::from_be_bytes([header[IPV4_FRAGMENT], header[IPV4_FRAGMENT + 1]]);
         matches!(header[0], 0x45..=0x4f).then_some(Self {
-            source: read::<[u8; 4]>(header, 12)?.into(),
-            destination: read::<[u8; 4]>(header, 16)?.into(),
+            is_v6: false,
             protocol: header[9],
             protocol_at: 9,
             payload: usize::from(header[0] & 0xf) * 4,
-            length: read_u16(header, 2)?.into(),
-            whole: read_u16(header, IPV4_FRAGMENT)? & (IPV4_MORE_FRAGMENTS | IPV4_OFFSET) == 0,
+            length: u16::from_be_bytes([header[2], header[3]]).into(),
+            whole: fragment & (IPV4_MORE_FRAGMENTS | IPV4_OFFSET) == 0,
         })
     }
 
     fn parse_ipv6(bytes: &[u8]) -> Option<Self> {
         let header = bytes.first_chunk::<IPV6_HEADER>()?;
         let mut layout = Self {
-            source: read::<[u8; 16]>(header, 8)?.into(),
-            destination: read::<[u8; 16]>(header, 24)?.into(),
+            is_v6: true,
             protocol: header[6],
             protocol_at: 6,
             payload: IPV6_HEADER,
@@ -81,6 +79,17 @@ impl Layout {
             layout.payload += 8 + 8 * usize::from(size);
         }
         (header[0] >> 4 == 6).then_some(layout)
+    }
+
+    #[cfg_attr(small, inline(never))]
+    #[cfg_attr(not(small), inline)]
+    pub(crate) fn source(&self, packet: &[u8]) -> Ip {
+        read_ip(packet, if self.is_v6 { 8 } else { 12 }, self.is_v6)
+    }
+
+    #[inline]
+    pub(crate) fn destination(&self, packet: &[u8]) -> Ip {
+        read_ip(packet, if self.is_v6 { 24 } else { 16 }, self.is_v6)
     }
 
     /// Whether the packet holds a whole message of `protocol`.
@@ -97,15 +106,15 @@ impl Layout {
     /// Gives the packet another length, and IPv4's header the checksum to match.
     pub(super) fn resize(&mut self, packet: &mut [u8], length: usize) -> Option<()> {
         self.length = length;
-        match self.source {
-            IpAddr::V4(_) => write_u16(packet, 2, length)?,
-            IpAddr::V6(_) => write_u16(packet, 4, length.checked_sub(IPV6_HEADER)?)?,
+        match self.is_v6 {
+            false => write_u16(packet, 2, length)?,
+            true => write_u16(packet, 4, length.checked_sub(IPV6_HEADER)?)?,
         };
         self.seal_header(packet)
     }
 
     fn seal_header(&self, packet: &mut [u8]) -> Option<()> {
-        if self.source.is_ipv4() {
+        if !self.is_v6 {
             write(packet, 10, &[0u8; 2])?;
             let sum = Sum::default().add(packet.get(..self.payload)?);
             write(packet, 10, &sum.field())?;
@@ -129,8 +138,9 @@ impl Layout {
     }
 
     /// Checks what [`Layout::seal`] fills in. A fragment of TCP cannot be checked, and fails.
+    #[inline(never)]
     pub(crate) fn verify(&self, packet: &[u8]) -> Option<()> {
-        let ipv4 = self.source.is_ipv4();
+        let ipv4 = !self.is_v6;
         let header = !ipv4 || Sum::default().add(packet.get(..self.payload)?).is_right();
         let message = match self.checksum_at() {
             Some(at) if ipv4 && self.protocol == UDP && read_u16(packet, at)? == 0 => true,
@@ -145,14 +155,14 @@ impl Layout {
         let offset = match self.protocol {
             TCP => 16,
             UDP => 6,
-            ICMPV6 if self.source.is_ipv6() => 2,
+            ICMPV6 if self.is_v6 => 2,
             _ => return None,
         };
         self.whole.then_some(self.payload + offset)
     }
 
     fn message_sum(&self, packet: &[u8]) -> Option<Sum> {
-        let addresses = if self.source.is_ipv4() { 12..20 } else { 8..40 };
+        let addresses = if self.is_v6 { 8..40 } else { 12..20 };
         let message = self.message(packet)?;
         let [high, low] = (message.len() as u16).to_be_bytes();
         let pseudo_header = Sum::default().add(packet.get(addresses)?);

@@ -1,9 +1,8 @@
 //! IGMP and MLD reports, which tell what groups the IP stack listens to.
 
-use core::net::IpAddr;
-
 use super::ip::{ICMPV6, IGMP, Layout};
-use super::{read, read_u16};
+use super::{read, read_ip, read_u16};
+use crate::ip::Ip;
 
 const IGMP_V1_REPORT: u8 = 0x12;
 const IGMP_V2_REPORT: u8 = 0x16;
@@ -35,25 +34,22 @@ pub(crate) fn watch(
     packet: &[u8],
     layout: &Layout,
     dialect: &mut Dialect,
-    report: &mut dyn FnMut(IpAddr, bool),
+    report: &mut impl FnMut(&Ip, bool),
 ) -> Option<()> {
-    let ipv4 = layout.source.is_ipv4();
+    let ipv4 = !layout.is_v6;
     let (protocol, size) = if ipv4 { (IGMP, 4) } else { (ICMPV6, 16) };
     let message = layout
         .message(packet)
         .filter(|_| layout.carries(protocol))?;
     let mut tell = |at, listens| {
-        let group: IpAddr = match ipv4 {
-            true => read::<[u8; 4]>(message, at)?.into(),
-            false => read::<[u8; 16]>(message, at)?.into(),
-        };
-        group.is_multicast().then(|| report(group, listens))
+        let group = read_ip(message, at, layout.is_v6);
+        group.is_multicast().then(|| report(&group, listens))
     };
     match (*message.first()?, ipv4) {
-        (IGMP_V1_REPORT | IGMP_V2_REPORT, true) => tell(4, true),
-        (IGMP_V2_LEAVE, true) => tell(4, false),
-        (MLD_V1_REPORT, false) => tell(8, true),
-        (MLD_V1_DONE, false) => tell(8, false),
+        (kind @ (IGMP_V1_REPORT | IGMP_V2_REPORT | IGMP_V2_LEAVE), true) => {
+            tell(4, kind != IGMP_V2_LEAVE)
+        }
+        (kind @ (MLD_V1_REPORT | MLD_V1_DONE), false) => tell(8, kind != MLD_V1_DONE),
         (IGMP_V3_REPORT, true) | (MLD_V2_REPORT, false) => {
             let mut at = 8;
             for _ in 0..read_u16(message, 6)? {

@@ -17,11 +17,22 @@ use core::ops::Range;
 
 pub use address::{HardwareAddress, Mac};
 pub(super) use address::{group_gid, link_local, short_name};
-use zerocopy::{FromBytes, Immutable, IntoBytes, Unaligned};
+use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
+
+use crate::ip::Ip;
 
 /// What a frame carries.
 #[derive(
-    Clone, Copy, Debug, PartialEq, Eq, FromBytes, IntoBytes, Immutable, Unaligned
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    FromBytes,
+    IntoBytes,
+    Immutable,
+    KnownLayout,
+    Unaligned
 )]
 #[repr(transparent)]
 pub(super) struct EtherType([u8; 2]);
@@ -38,7 +49,7 @@ impl EtherType {
 }
 
 /// The header that the IP stack sees.
-#[derive(Clone, Copy, FromBytes, IntoBytes, Immutable, Unaligned)]
+#[derive(Clone, Copy, FromBytes, IntoBytes, Immutable, KnownLayout, Unaligned)]
 #[repr(C)]
 pub(super) struct EthernetHeader {
     pub(super) destination: Mac,
@@ -69,6 +80,31 @@ pub(super) const IPOIB_HEADER: usize = size_of::<IpoibHeader>();
 #[inline]
 pub(super) fn read<T: FromBytes>(bytes: &[u8], at: usize) -> Option<T> {
     Some(T::read_from_prefix(bytes.get(at..)?).ok()?.0)
+}
+
+/// The address of that family that starts at `at`, or the unspecified one if there is none.
+#[cfg_attr(small, inline(never))]
+#[cfg_attr(not(small), inline)]
+fn read_ip(bytes: &[u8], at: usize, is_v6: bool) -> Ip {
+    match is_v6 {
+        true => Ip::v6(read(bytes, at).unwrap_or_default()),
+        false => Ip::v4(read(bytes, at).unwrap_or_default()),
+    }
+}
+
+/// The `T` that starts at `at`, where it lies.
+#[inline]
+pub(super) fn view<T: FromBytes + Immutable + KnownLayout>(bytes: &[u8], at: usize) -> Option<&T> {
+    Some(T::ref_from_prefix(bytes.get(at..)?).ok()?.0)
+}
+
+/// The `T` that starts at `at`, to change it.
+#[inline]
+pub(super) fn view_mut<T: FromBytes + IntoBytes + KnownLayout>(
+    bytes: &mut [u8],
+    at: usize,
+) -> Option<&mut T> {
+    Some(T::mut_from_prefix(bytes.get_mut(at..)?).ok()?.0)
 }
 
 /// Stores `value` at `at`, and says where it ends.

@@ -1,6 +1,5 @@
 //! Cutting a packet that is too long: TCP into segments, and the rest into IP fragments.
 
-use core::net::IpAddr;
 use core::num::NonZeroU16;
 use core::ops::Range;
 
@@ -83,9 +82,9 @@ impl Piece {
     ) -> Option<Self> {
         let segment = segment_start(packet, ip);
         let fragment = ip.payload + IPV6_FRAGMENT_HEADER;
-        let (headers, start) = match (segment, ip.source) {
+        let (headers, start) = match (segment, ip.is_v6) {
             (Some(data), _) => (data, data),
-            (_, IpAddr::V4(_)) => (ip.payload, ip.payload),
+            (_, false) => (ip.payload, ip.payload),
             _ if ip.protocol == ip::FRAGMENT => (fragment, fragment),
             _ => (fragment, ip.payload),
         };
@@ -119,10 +118,10 @@ impl Piece {
     ) -> Option<()> {
         write(out, 0, packet.get(..self.headers)?)?;
         let length = write(out, self.headers, packet.get(self.data.clone())?)?;
-        match (self.is_segment, ip.source) {
+        match (self.is_segment, ip.is_v6) {
             (true, _) => self.mark_segment(out, &ip, progress)?,
-            (_, IpAddr::V4(_)) => self.mark_ipv4(out.get_mut(..ip.payload)?, progress)?,
-            (_, IpAddr::V6(_)) => self.mark_ipv6(out, &ip, progress)?,
+            (_, false) => self.mark_ipv4(out.get_mut(..ip.payload)?, progress)?,
+            (_, true) => self.mark_ipv6(out, &ip, progress)?,
         }
         ip.resize(out, length)?;
         if self.is_segment {
@@ -132,7 +131,7 @@ impl Piece {
     }
 
     fn mark_segment(&self, out: &mut [u8], ip: &Layout, progress: &Progress) -> Option<()> {
-        if ip.source.is_ipv4() {
+        if !ip.is_v6 {
             let identifier = read_u16(out, ip::IPV4_IDENTIFIER)?.wrapping_add(progress.pieces);
             write_u16(out, ip::IPV4_IDENTIFIER, identifier.into())?;
         }

@@ -20,6 +20,7 @@ pub struct Returned<B> {
 }
 
 /// Where a lent buffer is.
+#[repr(u8)]
 enum Place<D: Control> {
     Here(D::Buffer),
     /// Open to the peer.

@@ -55,8 +55,8 @@ pub(super) enum Phase {
 /// Who answers for a connection.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Owner {
-    Listener,
     User,
+    Listener,
     /// It has been closed, and finishes by itself.
     Nobody,
 }

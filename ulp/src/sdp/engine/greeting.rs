@@ -30,10 +30,7 @@ impl<D: Control> Sdp<'_, D> {
     /// Makes a socket, which the next poll starts on.
     #[inline(never)]
     pub(crate) fn create(&mut self) -> Option<(Key, &mut SocketState<D>)> {
-        let key = self.sockets.next_key()?;
-        self.sockets
-            .insert(SocketState::new(key, self.config.options))
-            .ok()?;
+        let key = (self.sockets).insert_with(|key| SocketState::new(key, self.config.options))?;
         self.busy.push(&mut self.sockets, key);
         Some((key, self.sockets.get_mut(key)?))
     }
@@ -51,11 +48,11 @@ impl<D: Control> Sdp<'_, D> {
         &mut self,
         device: &mut D,
         key: Key,
-    ) -> Result<(&mut SocketState<D>, (D::Qp, Qpn)), Error> {
+    ) -> Result<(&mut SocketState<D>, D::Qp, Qpn), Error> {
         let cq = self.cq(device, key)?;
         let socket = self.sockets.get_mut(key).ok_or(Error::Closed)?;
-        let qp = socket.equip(device, &self.config, cq)?;
-        Ok((socket, qp))
+        let (qp, qpn) = socket.equip(device, &self.config, cq)?;
+        Ok((socket, qp, qpn))
     }
 
     /// Makes a socket's request or reply, if that is its chore.
@@ -105,8 +102,8 @@ impl<D: Control> Sdp<'_, D> {
             }
         };
         let hello = Hello::new(greeting, &socket.local, &socket.remote.ip);
-        let (socket, qp) = self.equip(cx.device, key)?;
-        let endpoint = endpoint(qp, hello.as_bytes());
+        let (socket, qp, qpn) = self.equip(cx.device, key)?;
+        let endpoint = endpoint(qp, qpn, hello.as_bytes());
         let service = wire::service(socket.remote.port);
         match cx.connect(path, service, &endpoint, Token(key.to_bits())) {
             Ok(connection) => socket.cm = Some(connection),
@@ -139,8 +136,8 @@ impl<D: Control> Sdp<'_, D> {
             return Err(Error::Refused);
         }
         let ack = self.greeting(greeting.version).emit_ack();
-        let (socket, qp) = self.equip(cx.device, key)?;
-        let endpoint = endpoint(qp, ack.as_bytes());
+        let (socket, qp, qpn) = self.equip(cx.device, key)?;
+        let endpoint = endpoint(qp, qpn, ack.as_bytes());
         cx.accept(connection, &endpoint, Token(key.to_bits()))?;
         socket.greet(greeting, &cx.peer(connection).ok_or(Error::Reset)?);
         socket.await_greeting(cx.device)
@@ -179,7 +176,7 @@ impl<D: Control> Sdp<'_, D> {
     }
 }
 
-fn endpoint<Qp>((qp, qpn): (Qp, Qpn), private_data: &[u8]) -> Endpoint<'_, Qp> {
+fn endpoint<Qp>(qp: Qp, qpn: Qpn, private_data: &[u8]) -> Endpoint<'_, Qp> {
     Endpoint {
         qp,
         qpn,

@@ -100,7 +100,7 @@ impl Greeting {
 impl Hello {
     pub(crate) fn new(greeting: Greeting, source: &End, destination: &Ip) -> Self {
         Self {
-            common: greeting.emit(HELLO, if destination.is_v6 { 6 } else { 4 }),
+            common: greeting.emit(HELLO, if destination.is_v6() { 6 } else { 4 }),
             buffer_size: greeting.buffer_size.into(),
             source_port: source.port.into(),
             reserved: U16::ZERO,
