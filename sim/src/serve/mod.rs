@@ -16,6 +16,7 @@ mod request;
 mod server;
 mod session;
 mod signals;
+mod spinner;
 mod thread;
 
 pub use client::{ask, is_managed, join};

@@ -14,6 +14,7 @@ use super::alarm::Alarm;
 use super::caller::Caller;
 use super::listener::Listener;
 use super::machines::Machines;
+use super::spinner::Spinner;
 use super::{Event, control};
 use crate::chip::ChipConfig;
 use crate::fabric::{FabricError, NodeId, SharedFabric};
@@ -32,6 +33,7 @@ pub struct Server {
     listener: Option<Listener>,
     callers: VecDeque<Caller>,
     alarm: Arc<Alarm>,
+    spinner: Spinner,
 }
 
 impl Server {
@@ -48,6 +50,7 @@ impl Server {
             listener: None,
             callers: VecDeque::new(),
             alarm: Arc::new(Alarm::new()?),
+            spinner: Spinner::default(),
         })
     }
 
@@ -139,8 +142,15 @@ impl Server {
         let mut awaited: Vec<_> = readable
             .chain(self.callers.iter().map(Caller::awaited))
             .collect();
-        let timeout = timeout.and_then(|timeout| Timespec::try_from(timeout).ok());
-        let polled = poll(&mut awaited, timeout.as_ref());
+        let mut polled = Ok(0);
+        let look = || {
+            polled = poll(&mut awaited, Some(&Timespec::default()));
+            polled != Ok(0)
+        };
+        if !self.spinner.spin(timeout, look) {
+            let timeout = timeout.and_then(|timeout| Timespec::try_from(timeout).ok());
+            polled = poll(&mut awaited, timeout.as_ref());
+        }
         self.alarm.set(false);
         if polled != Err(Errno::INTR) {
             polled?;
