@@ -11,23 +11,27 @@ pub(crate) struct Bitmap {
     cursor: usize,
 }
 
-impl Bitmap {
-    pub(crate) const EMPTY: Self = Self {
-        words: Records::EMPTY,
-        length: 0,
-        cursor: 0,
-    };
+#[inline(never)]
+const fn words(length: usize) -> usize {
+    length.div_ceil(32)
+}
 
+impl Bitmap {
     pub(crate) const fn bytes(length: usize) -> usize {
-        Records::<u32>::bytes(length.div_ceil(32))
+        Records::<u32>::bytes(words(length))
     }
 
+    #[inline(always)]
     pub(crate) fn new(carver: &mut Carver, length: usize) -> Self {
         Self {
-            words: carver.zeroed(length.div_ceil(32)),
+            words: carver.zeroed(words(length)),
             length,
             cursor: 0,
         }
+    }
+
+    pub(crate) fn length(&self) -> usize {
+        self.length
     }
 
     /// Takes `count` numbers in a row, at least one, and gives the first.

@@ -131,12 +131,12 @@ impl Carver {
         core::mem::replace(&mut self.0, rest)
     }
 
-    /// Places `value`, in the room of a table of one.
+    /// Places `value`, which may cut tables of its own, in the room of a table of one.
     #[inline(always)]
-    pub(crate) fn keep<T>(&mut self, value: impl FnOnce() -> T) -> Kept<T> {
+    pub(crate) fn keep<T>(&mut self, value: impl FnOnce(&mut Self) -> T) -> Kept<T> {
         let place = self.cut(1, size_of::<T>()).cast();
         // SAFETY: the maker of this carver vouched for the room and the alignment.
-        unsafe { place.write(value()) };
+        unsafe { place.write(value(self)) };
         Kept(place)
     }
 

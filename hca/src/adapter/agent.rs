@@ -97,8 +97,8 @@ impl<M: Mapping> Management<M> {
         let mut reply = *smp;
         match header.method {
             // The firmware's own traps come as receives from nowhere.
-            Method::TRAP if from.route.lid == Lid::UNASSIGNED && known.manager.0.is_unicast() => {
-                (from.route.lid, from.route.service_level) = known.manager;
+            Method::TRAP if from.route.lid == Lid::UNASSIGNED && known.manager().0.is_unicast() => {
+                (from.route.lid, from.route.service_level) = known.manager();
             }
             Method::GET | Method::SET
                 if attribute == SmInfo::ID || attribute.0 >= FIRST_VENDOR_ATTRIBUTE =>
@@ -156,28 +156,24 @@ fn sender(
     request: &MadMailbox,
 ) -> MadAddress {
     let port = special.port();
-    let grh = Grh::read_from_bytes(&request.arrival.grh)
-        .ok()
-        .filter(|_| source.global);
-    let global = grh.map(|grh| {
+    let mut route = AddressVector::new(port, source.lid);
+    (route.service_level, route.path_bits) = (source.service_level, source.path_bits);
+    if let Ok(grh) = Grh::ref_from_bytes(&request.arrival.grh)
+        && source.global
+    {
         let mut gid = Gid::ZERO;
         let is_addressed =
             |&index: &u8| card.read_gid(port, index, &mut gid).is_ok() && gid == grh.destination();
-        GlobalRoute {
-            gid: grh.source(),
+        route.global = Some(GlobalRoute {
             source_index: (0..32).find(is_addressed).unwrap_or(0),
+            gid: grh.source(),
             flow_label: grh.flow_label(),
             traffic_class: grh.traffic_class(),
             hop_limit: u8::MAX,
-        }
-    });
+        });
+    }
     MadAddress {
-        route: AddressVector {
-            service_level: source.service_level,
-            path_bits: source.path_bits,
-            global,
-            ..AddressVector::new(port, source.lid)
-        },
+        route,
         qpn: if special.is_subnet() {
             Qpn::SUBNET
         } else {

@@ -26,6 +26,7 @@ pub(super) struct EventQueue<M> {
 
 /// The bytes in a queue on which `sources` can each have an event waiting. Half is slack, since
 /// the card hears of consumption late.
+#[inline(never)]
 pub(super) fn bytes(sources: usize) -> usize {
     let bytes = (2 * sources * EQE_BYTES).clamp(PAGE_SIZE, EQE_BYTES << 17);
     2 << (bytes - 1).ilog2()

@@ -2,7 +2,8 @@
 
 use tavor_ib::packet::{Bth, Deth, Grh, Headers, Lrh, Opcode as PacketOpcode};
 use tavor_ib::verbs::{
-    MadAddress, Notify, Part, Pool as _, QpAttributes, QpCapacity, QpConfig, QpState, Service, Tag,
+    MadAddress, Notify, Part, Pool as _, QpAttributes, QpCapacity, QpConfig, QpState, ReceiveQueue,
+    Service, Tag,
 };
 use tavor_ib::{CqNumber, Gid, Lid, PKey, PKeyIndex, PortNumber, Psn, QKey, Qpn, VirtualLane, mad};
 use zerocopy::IntoBytes;
@@ -66,7 +67,6 @@ impl Special {
 
     /// Writes the whole packet that takes `mad` from here, and gives its length. The GID counts
     /// only on a global route.
-    #[inline(never)]
     fn write_packet(
         self,
         packet: &mut [u8; BUFFER_BYTES],
@@ -169,14 +169,13 @@ impl<M: Mapping> Management<M> {
         let mut group = card.open_group(&GROUP)?;
         let cq = group.create_cq(card, requests)?;
         let pool = group.create_pool(card, BUFFER_BYTES, requests as usize)?;
-        let inbox = Inbox::new(carver, letters(profile, ports));
-        let mut it = carver.keep(|| Self {
+        let mut it = carver.keep(|carver| Self {
             group,
             cq,
             pool,
             qps: const { [None; 4] },
             ports: const { [Port::UNKNOWN; 2] },
-            inbox,
+            inbox: Inbox::new(carver, letters(profile, ports)),
             requests,
             next_psn: Psn::new(0),
         });
@@ -262,15 +261,10 @@ impl<M: Mapping> Management<M> {
     }
 
     pub(super) fn replenish(&mut self, special: Special) -> Result<(), Error> {
-        let mut receives = self.group.receives(self.qp(special)?)?;
-        while receives.has_room()
-            && let Some(buffer) = self.pool.take()
-        {
-            receives
-                .post(buffer, Tag(special.0.into()))
-                .map_err(|refused| refused.error)?;
-        }
-        Ok(())
+        let queue = ReceiveQueue::Own(self.qp(special)?);
+        let next = || Some((Part::whole(self.pool.take()?), Tag(special.0.into())));
+        let posted = self.group.refill(queue, next);
+        posted.map(drop).map_err(|refused| refused.error)
     }
 
     pub(super) fn arm(&mut self) {

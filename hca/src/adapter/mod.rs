@@ -35,7 +35,7 @@ pub struct Hca<P: Platform> {
     /// These two live in the card's memory, so they are dropped first.
     management: Kept<Management<P::Mapping>>,
     events: Kept<Events<P::Mapping>>,
-    card: Kept<Card<P>>,
+    pub(crate) card: Kept<Card<P>>,
 }
 
 /// The bytes of the completion event queue and of the control one.
@@ -67,7 +67,7 @@ fn start<P: Platform>(card: &mut Card<P>, profile: &Profile) -> Result<Parts<P::
     let (handlers, own) = (UarPage(card.plan.first_page), card.page(MANAGEMENT));
     let queue = EventQueue::new(card, signal, completion, handlers, completion_bytes)?;
     let control_queue = EventQueue::new(card, signal, control, own, control_bytes)?;
-    let events = carver.keep(|| {
+    let events = carver.keep(|_| {
         let interrupts = Interrupts {
             queue,
             registers: card.firmware.registers.clone(),
@@ -88,20 +88,37 @@ impl<P: Platform> Hca<P> {
     ///
     /// A failure halts the card, frees all that was allocated, and gives the platform back.
     pub fn bring_up(platform: P, profile: &Profile) -> Result<Self, Refused<P>> {
-        let mut card = Card::new(platform, profile)?;
-        match start(&mut card, profile) {
-            Ok((management, events)) => {
+        Self::bring_up_with(platform, profile, |_| Ok(()), |hca, ()| hca)
+    }
+
+    /// The same, with one `last` step. Its result and the running card make the `whole`.
+    #[inline(always)]
+    pub(crate) fn bring_up_with<T, W>(
+        mut platform: P,
+        profile: &Profile,
+        last: impl FnOnce(&mut Card<P>) -> Result<T, Error>,
+        whole: impl FnOnce(Self, T) -> W,
+    ) -> Result<W, Refused<P>> {
+        let mut card = match Card::claim(&mut platform, profile) {
+            Ok(claim) => Card::new(platform, claim, profile),
+            Err(error) => return Err(error.returning(platform)),
+        };
+        match start(&mut card, profile).and_then(|parts| Ok((parts, last(&mut card)?))) {
+            Ok(((management, events), rest)) => {
                 #[cfg(feature = "defmt")]
                 defmt::info!(
                     "card {} is up: {}",
                     card.plan.card.limits.node_guid,
                     card.plan.info
                 );
-                Ok(Self {
-                    card,
-                    management,
-                    events,
-                })
+                Ok(whole(
+                    Self {
+                        card,
+                        management,
+                        events,
+                    },
+                    rest,
+                ))
             }
             // SAFETY: whatever referred to the card's memory has been dropped.
             Err(error) => Err(error.returning(unsafe { Card::dismantle(card) })),
@@ -203,17 +220,9 @@ impl<P: Platform> Hca<P> {
         if self.card.has_user_groups() || self.events.interrupts.is_none() {
             return Err(Error::InUse.returning(self));
         }
-        // SAFETY: that was just checked.
-        Ok(unsafe { self.dismantle() })
-    }
-
-    /// # Safety
-    ///
-    /// No group is open, and the handler's part is not out.
-    pub(crate) unsafe fn dismantle(self) -> P {
         drop((self.management, self.events));
         // SAFETY: all else that refers to the card's memory ends here.
-        unsafe { Card::dismantle(self.card) }
+        Ok(unsafe { Card::dismantle(self.card) })
     }
 }
 
@@ -241,6 +250,6 @@ unsafe impl<P: Platform> Privileged for Hca<P> {
         private: &mut [u8],
     ) -> Result<(), Error> {
         // SAFETY: passed on to the caller.
-        unsafe { self.card.call(caller, verb, private) }
+        unsafe { self.card.call_any(caller, verb, private) }
     }
 }

@@ -24,26 +24,44 @@ enum Change {
     Reregister,
 }
 
+impl Change {
+    fn mark(self, changes: &mut u8) {
+        *changes |= 1 << self as u8;
+    }
+
+    /// Brings what is `known` up to date, and marks any difference.
+    #[inline(never)]
+    fn track(self, changes: &mut u8, known: &mut [u8], now: &[u8]) {
+        for (known, &now) in known.iter_mut().zip(now) {
+            if replace(known, now) != now {
+                self.mark(changes);
+            }
+        }
+    }
+}
+
 /// The data of an SMP.
 type Block = [u8; size_of::<PKeyTable>()];
 
-/// What the driver remembers of a port.
+/// What the driver remembers of a port, in the byte order of the wire.
 #[derive(Clone, Copy, Debug)]
+#[repr(C)]
 pub(super) struct Port {
-    lid: (Lid, u8),
-    prefix: u64,
-    pub(super) manager: (Lid, ServiceLevel),
-    /// Two blocks, as they are on the wire.
-    pkeys: [Block; 2],
     /// A bit for each [`Change`] that has yet to be reported.
     changes: u8,
+    /// Its LID and LMC.
+    lid: [u8; 3],
+    prefix: [u8; 8],
+    /// The manager's LID and service level.
+    manager: [u8; 3],
+    pkeys: [Block; 2],
 }
 
 impl Port {
     pub(super) const UNKNOWN: Self = Self {
-        lid: (Lid::UNASSIGNED, 0),
-        prefix: Gid::DEFAULT_PREFIX,
-        manager: (Lid::UNASSIGNED, ServiceLevel::new(0)),
+        lid: [0; _],
+        prefix: Gid::DEFAULT_PREFIX.to_be_bytes(),
+        manager: [0; _],
         pkeys: [[0; _]; 2],
         changes: 0,
     };
@@ -69,32 +87,44 @@ impl Port {
         )))
     }
 
+    /// The way to the subnet manager.
+    pub(super) fn manager(&self) -> (Lid, ServiceLevel) {
+        let [high, low, level] = self.manager;
+        (
+            Lid(u16::from_be_bytes([high, low])),
+            ServiceLevel::new(level),
+        )
+    }
+
     /// Notes a Set that the firmware has accepted with `reply`.
     pub(super) fn note(&mut self, request: &Smp, reply: &Smp) {
-        let mut mark =
-            |change: Change, happened| self.changes |= u8::from(happened) << change as u8;
+        let changes = &mut self.changes;
         match request.header.attribute.get() {
             PortInfo::ID => {
                 let info: PortInfo = reply.read();
-                let (lids, prefix) = ((info.lid.get(), info.status.lmc()), info.prefix.get());
-                let master = (info.manager_lid.get(), info.control.manager_service_level());
-                mark(Change::Lid, replace(&mut self.lid, lids) != lids);
-                mark(Change::Gid, replace(&mut self.prefix, prefix) != prefix);
-                mark(
-                    Change::Manager,
-                    replace(&mut self.manager, master) != master,
+                let with = |lid: Lid, detail| {
+                    let [high, low] = lid.0.to_be_bytes();
+                    [high, low, detail]
+                };
+                let lid = with(info.lid.get(), info.status.lmc());
+                let manager = with(
+                    info.manager_lid.get(),
+                    info.control.manager_service_level().get(),
                 );
-                let asked = request.read::<PortInfo>().timing.client_reregister();
-                mark(Change::Reregister, asked);
+                Change::Lid.track(changes, &mut self.lid, &lid);
+                Change::Gid.track(changes, &mut self.prefix, info.prefix.as_bytes());
+                Change::Manager.track(changes, &mut self.manager, &manager);
+                if request.read::<PortInfo>().timing.client_reregister() {
+                    Change::Reregister.mark(changes);
+                }
             }
             PKeyTable::ID => {
                 let index = request.header.modifier.get() as u16;
                 if let Some(block) = self.pkeys.get_mut(usize::from(index)) {
-                    mark(Change::PKeys, *block != reply.data);
-                    *block = reply.data;
+                    Change::PKeys.track(changes, block, &reply.data);
                 }
             }
-            GuidInfo::ID => mark(Change::Gid, true),
+            GuidInfo::ID => Change::Gid.mark(changes),
             _ => {}
         }
     }

@@ -15,6 +15,7 @@ use crate::platform::{PAGE_SIZE, Platform, Usage};
 pub(super) const SEGMENT_BYTES: u32 = 64;
 pub(super) const SEGMENT_SPAN: usize = SEGMENT_BYTES as usize / size_of::<Mtt>() * PAGE_SIZE;
 
+/// A block depends only on those of earlier kinds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, FromZeros)]
 #[repr(u8)]
 pub(super) enum Kind {
@@ -185,7 +186,6 @@ impl<P: Platform> Card<P> {
         built
     }
 
-    #[inline(never)]
     fn build(&mut self, block: &mut Block, room: usize) -> Result<(), Error> {
         if block.record_bytes != 0 {
             block.records = Some(self.firmware.allocate(block.record_bytes, Usage::Records)?);
@@ -280,26 +280,25 @@ impl<P: Platform> Card<P> {
     fn write_translations(&mut self, block: &Block) -> Result<(), Error> {
         let (mut page, pages) = (0, block.pages());
         while page < pages {
-            let at = self.plan.address(self.translation(block, page));
-            // The firmware wants an even number, for which every segment has room.
-            let count = (pages - page)
-                .min(MttHeader::MAX_ENTRIES)
-                .next_multiple_of(2);
+            let (first, at) = (page, self.plan.address(self.translation(block, page)));
             let mailbox = self.firmware.fill(|platform, mailbox| {
                 let words = mailbox.as_chunks_mut::<8>().0;
                 let (header, entries) = words.split_first_chunk_mut().ok_or(Error::TooLarge)?;
                 *header = [at.to_be_bytes(), [0; 8]];
-                for entry in entries.iter_mut().take(count) {
+                for entry in entries {
                     *entry = [0; 8];
                     if page < pages {
                         block.translate(platform, page, entry)?;
+                    } else if page.is_multiple_of(2) {
+                        // The firmware wants an even number, for which every segment has room.
+                        break;
                     }
                     page += 1;
                 }
-                Ok(size_of::<MttHeader>() + count * size_of::<Mtt>())
+                Ok(size_of::<MttHeader>() + (page - first + 1) * size_of::<Mtt>())
             })?;
-            self.firmware
-                .run_with(Command::new(Opcode::WRITE_MTT, count as u32), mailbox)?;
+            let command = Command::new(Opcode::WRITE_MTT, (page - first) as u32);
+            self.firmware.run_with(command, mailbox)?;
         }
         Ok(())
     }

@@ -188,11 +188,10 @@ impl<P: Platform> Firmware<P> {
         outcome
     }
 
-    /// The immediate result of the last command: its high word, then its low one.
+    /// A word of the last command's immediate result, of which the high one is first.
     #[inline(always)]
-    pub(super) fn result(&self) -> [u32; 2] {
-        let result = register::HCR + offset_of!(Hcr, output);
-        [self.registers.read(result), self.registers.read(result + 4)]
+    pub(super) fn result(&self, word: usize) -> u32 {
+        (self.registers).read(register::HCR + offset_of!(Hcr, output) + 4 * word)
     }
 
     /// Waits until the card can take a command, and says how the last one ended. A card that never

@@ -78,8 +78,12 @@ impl<P: Platform> Card<P> {
     }
 
     pub(crate) fn has_user_groups(&self) -> bool {
-        let users = self.groups.get(1..).unwrap_or_default();
-        users.iter().any(|entry| entry.identity != 0)
+        // The management group is always open.
+        self.groups
+            .iter()
+            .filter(|entry| entry.identity != 0)
+            .count()
+            > 1
     }
 
     pub(crate) fn open_group(
@@ -146,19 +150,12 @@ impl<P: Platform> Card<P> {
             Error::InUse,
         )?;
         // Windows hold grants, grants hold pools, and the group can live on without any of them.
-        for turn in 0..4 {
+        for kind in (Kind::Records as u8..Kind::Window as u8 + 1).rev() {
             for index in 0..self.blocks.len() {
-                let Some(block) = self.blocks.get_mut(index) else {
-                    break;
-                };
-                let (order, free) = match block.kind {
-                    Kind::Window => (0, false),
-                    Kind::Grant => (1, false),
-                    Kind::Buffers | Kind::Registered => (2, false),
-                    Kind::Requests | Kind::Completions => (2, true),
-                    Kind::Records | Kind::Vacant => (3, true),
-                };
-                if (block.owner, order) == (owner, turn) {
+                if let Some(block) = self.blocks.get_mut(index)
+                    && (block.owner, block.kind as u8) == (owner, kind)
+                {
+                    let free = !block.holds_buffers();
                     // Its grants have gone, and any queue in it is a halted card's.
                     block.users = 0;
                     // SAFETY: the only memory that can be referred to now is a pool's, a pending
@@ -182,6 +179,33 @@ fn request<T: FromBytes + IntoBytes + KnownLayout + Unaligned>(
     T::mut_from_bytes(private).map_err(|_| Error::WrongLength)
 }
 
+impl<P: Platform> Card<P> {
+    /// Carries out any verb.
+    ///
+    /// # Safety
+    ///
+    /// As for [`Privileged::call`].
+    pub(crate) unsafe fn call_any(
+        &mut self,
+        caller: GroupId,
+        verb: Verb,
+        private: &mut [u8],
+    ) -> Result<(), Error> {
+        let owner = self.owner(caller)?;
+        match verb {
+            Verb::ArmSrq | Verb::QuerySrq => self.limit_verb(owner, verb, request(private)?),
+            Verb::Remap => self.remap(owner, request(private)?),
+            Verb::CreateWindow | Verb::DestroyWindow => {
+                self.window_verb(owner, verb, request(private)?)
+            }
+            // SAFETY: passed on to the caller.
+            _ => unsafe { self.call(caller, verb, private) },
+        }
+    }
+}
+
+// This serves the driver's own calls and those of the portable traits, so that a program which
+// makes no others does not link the rest.
 // SAFETY: this is the privileged half itself.
 unsafe impl<P: Platform> Privileged for Card<P> {
     fn allocate(
@@ -215,9 +239,7 @@ unsafe impl<P: Platform> Privileged for Card<P> {
             Verb::CreateCq | Verb::ResizeCq | Verb::DestroyCq => {
                 self.cq_verb(owner, verb, request(private)?)
             }
-            Verb::CreateSrq | Verb::ArmSrq | Verb::QuerySrq | Verb::DestroySrq => {
-                self.srq_verb(owner, verb, request(private)?)
-            }
+            Verb::CreateSrq | Verb::DestroySrq => self.srq_verb(owner, verb, request(private)?),
             Verb::CreateQp | Verb::ResetQp | Verb::DestroyQp => {
                 self.qp_verb(owner, verb, request(private)?)
             }
@@ -225,9 +247,9 @@ unsafe impl<P: Platform> Privileged for Card<P> {
             Verb::AttachMulticast | Verb::DetachMulticast => {
                 self.multicast_verb(owner, verb, request(private)?)
             }
-            Verb::Grant | Verb::Remap | Verb::Revoke | Verb::CreateWindow | Verb::DestroyWindow => {
-                self.region_verb(owner, verb, request(private)?)
-            }
+            Verb::Grant => self.grant(owner, request(private)?),
+            Verb::Revoke => self.revoke(owner, request(private)?),
+            _ => Err(Error::Unsupported),
         }
     }
 }

@@ -27,7 +27,7 @@ use self::numbers::Queue;
 use self::start::Plan;
 use crate::Profile;
 use crate::bitmap::Bitmap;
-use crate::error::{Error, Refused};
+use crate::error::Error;
 use crate::hw::control::{Opcode, op};
 use crate::platform::{Platform, Usage, whole_pages};
 use crate::records::{Carver, Kept, Records};
@@ -84,6 +84,13 @@ pub(crate) fn memory(profile: &Profile) -> usize {
     command::MAILBOX_BYTES + whole_pages(Counts::new(profile).bytes() + STATE_ALLOWANCE)
 }
 
+/// What a platform has given for a card.
+pub(crate) struct Claim<M> {
+    registers: Registers<M>,
+    memory: (NonNull<u8>, usize),
+    counts: Counts,
+}
+
 /// How far the firmware has been started.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Stage {
@@ -101,7 +108,6 @@ pub(crate) struct Card<P: Platform> {
     stage: Stage,
     /// How many ports have been opened.
     pub(crate) open_ports: u8,
-    counts: Counts,
     /// The allocation that holds this and its tables, and its bytes.
     memory: (NonNull<u8>, usize),
     groups: Records<GroupEntry>,
@@ -124,54 +130,50 @@ pub(crate) struct Card<P: Platform> {
 unsafe impl<P: Platform + Send> Send for Card<P> where P::Mapping: Send {}
 
 impl<P: Platform> Card<P> {
-    /// A card that has not been touched yet.
+    /// Gets from `platform` what a card needs to begin with.
     #[inline(never)]
-    pub(crate) fn new(mut platform: P, profile: &Profile) -> Result<Kept<Self>, Refused<P>> {
+    pub(crate) fn claim(platform: &mut P, profile: &Profile) -> Result<Claim<P::Mapping>, Error> {
+        firmware::identify(platform)?;
+        let registers = Registers::map(platform)?;
         let counts = Counts::new(profile);
         let bytes = counts.bytes() + Records::<Self>::bytes(1);
-        let claimed = firmware::identify(&platform).and_then(|()| {
-            let registers = Registers::map(&mut platform)?;
-            let memory = allocation::allocate(&mut platform, bytes, Usage::Records);
-            Ok((registers, memory.ok_or(Error::OutOfMemory)?))
-        });
-        let (registers, memory) = match claimed {
-            Ok(claimed) => claimed,
-            Err(error) => return Err(error.returning(platform)),
-        };
+        let memory = allocation::allocate(platform, bytes, Usage::Records);
+        let memory = (memory.ok_or(Error::OutOfMemory)?, bytes);
+        Ok(Claim {
+            registers,
+            memory,
+            counts,
+        })
+    }
+
+    /// A card that has not been touched yet.
+    #[inline(never)]
+    pub(crate) fn new(platform: P, claim: Claim<P::Mapping>, profile: &Profile) -> Kept<Self> {
+        let Claim {
+            registers,
+            memory,
+            counts,
+        } = claim;
         // SAFETY: the memory was allocated for the card and its tables, and is freed only with it.
-        let carver = &mut unsafe { Carver::new(memory) };
-        let mut card = carver.keep(|| Self {
+        let carver = &mut unsafe { Carver::new(memory.0) };
+        let [qps, cqs, srqs] = counts.queues;
+        carver.keep(|carver| Self {
             firmware: Firmware::new(platform, registers, profile.command_seconds),
             plan: Plan::UNKNOWN,
             stage: Stage::Reset,
             open_ports: 0,
-            counts,
-            memory: (memory, bytes),
-            groups: Records::EMPTY,
-            queues: [Records::EMPTY, Records::EMPTY, Records::EMPTY],
-            blocks: Records::EMPTY,
-            free_blocks: Bitmap::EMPTY,
-            free_segments: Bitmap::EMPTY,
-            free_overflow: Bitmap::EMPTY,
+            memory,
+            groups: carver.zeroed(counts.groups),
+            queues: [carver.zeroed(qps), carver.zeroed(cqs), carver.zeroed(srqs)],
+            blocks: carver.zeroed(counts.blocks),
+            free_blocks: Bitmap::new(carver, counts.blocks),
+            free_segments: Bitmap::new(carver, counts.segments),
+            free_overflow: Bitmap::new(carver, counts.buckets),
             ddr: None,
             last_tag: 0,
             serial: 0,
             first_brand: 0,
-        });
-        card.make_tables(carver);
-        Ok(card)
-    }
-
-    fn make_tables(&mut self, carver: &mut Carver) {
-        let counts = &self.counts;
-        self.groups = carver.zeroed(counts.groups);
-        for class in 0..self.queues.len() {
-            self.queues[class] = carver.zeroed(counts.queues[class]);
-        }
-        self.blocks = carver.zeroed(counts.blocks);
-        self.free_blocks = Bitmap::new(carver, counts.blocks);
-        self.free_segments = Bitmap::new(carver, counts.segments);
-        self.free_overflow = Bitmap::new(carver, counts.buckets);
+        })
     }
 
     /// Closes the firmware as far as it will go, then cuts the card off from memory regardless.

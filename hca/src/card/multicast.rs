@@ -29,6 +29,8 @@ struct Place {
     index: u32,
     /// The entry before it, unless it is a bucket.
     previous: u32,
+    /// Whether the entry is the group's.
+    is_found: bool,
     entry: Entry,
 }
 
@@ -53,7 +55,7 @@ impl<P: Platform> Card<P> {
         let place = &mut Place::new_zeroed();
         self.search(group, place)?;
         let (mut count, mut position) = (0, None);
-        if place.entry.header.gid == *group {
+        if place.is_found {
             while let Some(it) = place.entry.members.get(count).filter(|it| it.valid()) {
                 if *it == member {
                     position = Some(count);
@@ -76,10 +78,16 @@ impl<P: Platform> Card<P> {
         Ok(())
     }
 
+    /// The table has as many overflow entries as buckets.
+    #[inline(always)]
+    pub(super) fn buckets(&self) -> usize {
+        self.free_overflow.length()
+    }
+
     fn read_entry(&mut self, index: u32, entry: &mut Entry) -> Result<(), Error> {
         self.firmware
             .ask(Command::new(Opcode::READ_MGM, index), entry.as_mut_bytes())?;
-        let (next, buckets) = (entry.header.link.next() as usize, self.counts.buckets);
+        let (next, buckets) = (entry.header.link.next() as usize, self.buckets());
         ensure(
             next == 0 || (buckets..2 * buckets).contains(&next),
             Error::BadAnswer(Opcode::READ_MGM),
@@ -94,16 +102,17 @@ impl<P: Platform> Card<P> {
     fn search(&mut self, group: &Gid, place: &mut Place) -> Result<(), Error> {
         self.firmware
             .give(Command::new(Opcode::MGID_HASH, 0), &group.0)?;
-        let hash = self.firmware.result()[1] as u16;
+        let hash = self.firmware.result(1) as u16;
         ensure(
-            usize::from(hash) < self.counts.buckets,
+            usize::from(hash) < self.buckets(),
             Error::BadAnswer(Opcode::MGID_HASH),
         )?;
         place.index = hash.into();
-        for _ in 0..self.counts.buckets + 1 {
+        for _ in 0..self.buckets() + 1 {
             self.read_entry(place.index, &mut place.entry)?;
             let next = place.entry.header.link.next();
-            if next == 0 || place.entry.header.gid == *group {
+            place.is_found = place.entry.header.gid == *group;
+            if place.is_found || next == 0 {
                 return Ok(());
             }
             (place.index, place.previous) = (next, place.index);
@@ -116,6 +125,7 @@ impl<P: Platform> Card<P> {
         &mut self,
         &mut Place {
             index,
+            is_found,
             ref mut entry,
             ..
         }: &mut Place,
@@ -123,7 +133,7 @@ impl<P: Platform> Card<P> {
         group: &Gid,
         member: MulticastMember,
     ) -> Result<(), Error> {
-        if entry.header.gid == *group {
+        if is_found {
             let free = entry.members.get_mut(count);
             let free = free.filter(|_| count < self.plan.multicast_members);
             *free.ok_or(Error::Exhausted(Resource::MulticastMembers))? = member;
@@ -131,12 +141,12 @@ impl<P: Platform> Card<P> {
         }
         let mut fresh = Entry::new_zeroed();
         (fresh.header.gid, fresh.members[0]) = (*group, member);
-        if entry.header.gid == Gid::ZERO {
+        if !entry.header.gid.is_multicast() {
             return self.write_entry(index, &fresh);
         }
         let spare = self.free_overflow.allocate(1);
         let spare = spare.ok_or(Error::Exhausted(Resource::MulticastGroups))?;
-        let overflow = (self.counts.buckets + spare) as u32;
+        let overflow = (self.buckets() + spare) as u32;
         entry.header.link.set_next(overflow);
         // The card walks the chain meanwhile, so the entry is written before the link to it.
         self.write_entry(overflow, &fresh)
@@ -151,6 +161,7 @@ impl<P: Platform> Card<P> {
             index,
             previous,
             ref mut entry,
+            ..
         }: &mut Place,
         count: usize,
         position: usize,
@@ -163,7 +174,7 @@ impl<P: Platform> Card<P> {
             leaving.set(last.get());
             last.set(MulticastMember::new());
         }
-        let (next, buckets) = (entry.header.link.next(), self.counts.buckets as u32);
+        let (next, buckets) = (entry.header.link.next(), self.buckets() as u32);
         // An emptied overflow entry is unlinked, and an emptied bucket takes over its successor.
         let (changed, emptied) = if count > 1 {
             (index, 0)

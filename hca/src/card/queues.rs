@@ -92,7 +92,7 @@ impl<P: Platform> Card<P> {
             Command::new(Opcode::RESIZE_CQ, number).op(form),
             mailbox.as_bytes(),
         ) {
-            Ok(()) if legacy => Ok(self.firmware.result()[0] & 0xff_ffff),
+            Ok(()) if legacy => Ok(self.firmware.result(0) & 0xff_ffff),
             Ok(()) => Ok(CqRequest::CARRIES_ON),
             Err(Error::Command {
                 status: Status::CQ_TOO_FULL,
@@ -108,34 +108,38 @@ impl<P: Platform> Card<P> {
         verb: Verb,
         request: &mut SrqRequest,
     ) -> Result<(), Error> {
-        let number = request.number;
-        let name = &Class::Srq.name(owner, number);
-        self.queue(name, verb != Verb::CreateSrq)?;
-        match verb {
-            Verb::CreateSrq => {
-                self.check_memory(name, request.memory, 0)?;
-                let mut context = SrqContext::default();
-                context.wqes.set_units(request.wqe_units as u8);
-                context.owner.set_pd(self.brand(owner).domain());
-                context.wqe_key = request.memory.into();
-                context.uar = self.page(owner).into();
-                self.firmware
-                    .give(Command::new(Opcode::SW2HW_SRQ, number), context.as_bytes())?;
-                self.house(name, false, request.memory)
-            }
-            Verb::ArmSrq => self
-                .firmware
-                .run_with(Command::new(Opcode::ARM_SRQ, number), request.limit.into()),
-            Verb::QuerySrq => {
-                let mut context = SrqContext::default();
-                self.firmware.ask(
-                    Command::new(Opcode::QUERY_SRQ, number),
-                    context.as_mut_bytes(),
-                )?;
-                request.limit = context.limit.get().into();
-                Ok(())
-            }
-            _ => self.retire(name),
+        let name = &Class::Srq.name(owner, request.number);
+        if verb == Verb::DestroySrq {
+            return self.retire(name);
         }
+        self.queue(name, false)?;
+        self.check_memory(name, request.memory, 0)?;
+        let mut context = SrqContext::default();
+        context.wqes.set_units(request.wqe_units as u8);
+        context.owner.set_pd(self.brand(owner).domain());
+        context.wqe_key = request.memory.into();
+        context.uar = self.page(owner).into();
+        let command = Command::new(Opcode::SW2HW_SRQ, name.number);
+        self.firmware.give(command, context.as_bytes())?;
+        self.house(name, false, request.memory)
+    }
+
+    /// Sets or reads the limit of a shared receive queue.
+    pub(super) fn limit_verb(
+        &mut self,
+        owner: u16,
+        verb: Verb,
+        request: &mut SrqRequest,
+    ) -> Result<(), Error> {
+        self.live(&Class::Srq.name(owner, request.number))?;
+        if verb == Verb::ArmSrq {
+            let command = Command::new(Opcode::ARM_SRQ, request.number);
+            return self.firmware.run_with(command, request.limit.into());
+        }
+        let command = Command::new(Opcode::QUERY_SRQ, request.number);
+        let mut context = SrqContext::default();
+        self.firmware.ask(command, context.as_mut_bytes())?;
+        request.limit = context.limit.get().into();
+        Ok(())
     }
 }

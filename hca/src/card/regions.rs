@@ -14,33 +14,29 @@ use crate::hw::control::{Mpt, Opcode};
 use crate::platform::{Bar, Mapping, PAGE_SIZE, Platform};
 
 impl<P: Platform> Card<P> {
-    pub(super) fn region_verb(
+    pub(super) fn window_verb(
         &mut self,
         owner: u16,
         verb: Verb,
         request: &mut RegionRequest,
     ) -> Result<(), Error> {
-        let block = &mut Block::new(owner, Kind::Grant);
-        match verb {
-            Verb::Grant => self.grant(block, request)?,
-            Verb::Remap => self.remap(block, request)?,
-            Verb::CreateWindow => {
-                block.kind = Kind::Window;
-                self.create(block, 0)?;
-            }
-            _ => {
-                let found = match verb {
-                    Verb::Revoke => self.granted(owner, request),
-                    _ => self
-                        .find(owner, request.key)
-                        .filter(|(_, it)| matches!(it.kind, Kind::Window)),
-                };
-                // SAFETY: neither kind has memory of its own.
-                return unsafe { self.destroy(found.ok_or(Error::InvalidHandle)?.0, false) };
-            }
+        if verb == Verb::CreateWindow {
+            let window = &mut Block::new(owner, Kind::Window);
+            self.create(window, 0)?;
+            request.key = window.key;
+            return Ok(());
         }
-        request.key = block.key;
-        Ok(())
+        let found = self
+            .find(owner, request.key)
+            .filter(|(_, it)| it.kind == Kind::Window);
+        // SAFETY: nothing is freed.
+        unsafe { self.destroy(found.ok_or(Error::InvalidHandle)?.0, false) }
+    }
+
+    pub(super) fn revoke(&mut self, owner: u16, request: &mut RegionRequest) -> Result<(), Error> {
+        let found = self.granted(owner, request);
+        // SAFETY: nothing is freed.
+        unsafe { self.destroy(found.ok_or(Error::InvalidHandle)?.0, false) }
     }
 
     /// Points `grant` at the bytes that `request` would open, if they are its owner's.
@@ -68,7 +64,8 @@ impl<P: Platform> Card<P> {
         })
     }
 
-    fn grant(&mut self, block: &mut Block, request: &RegionRequest) -> Result<(), Error> {
+    pub(super) fn grant(&mut self, owner: u16, request: &mut RegionRequest) -> Result<(), Error> {
+        let block = &mut Block::new(owner, Kind::Grant);
         self.aim(block, request)?;
         let (access, mut room) = (request.access(), request.room as usize);
         // Remapping goes behind the firmware's back, and would leave a window on the old pages.
@@ -82,14 +79,16 @@ impl<P: Platform> Card<P> {
             self.map_tables()?;
             room = room.saturating_add(PAGE_SIZE - 1);
         }
-        self.create(block, room)
+        self.create(block, room)?;
+        request.key = block.key;
+        Ok(())
     }
 
     /// Maps the region table and the translation table, which follows it.
     fn map_tables(&mut self) -> Result<(), Error> {
         if self.ddr.is_none() {
             ensure(!self.plan.info.ddr_hidden, Error::Unsupported)?;
-            let end = self.plan.segments + self.counts.segments as u32 * SEGMENT_BYTES;
+            let end = self.plan.segments + self.free_segments.length() as u32 * SEGMENT_BYTES;
             let (offset, length) = (self.plan.mpts as usize, (end - self.plan.mpts) as usize);
             self.ddr = self.firmware.platform.map(Bar::Ddr, offset, length);
         }
@@ -107,11 +106,9 @@ impl<P: Platform> Card<P> {
         }
     }
 
-    fn remap(&mut self, block: &mut Block, request: &RegionRequest) -> Result<(), Error> {
-        let (index, former) = self
-            .granted(block.owner, request)
-            .ok_or(Error::InvalidHandle)?;
-        *block = *former;
+    pub(super) fn remap(&mut self, owner: u16, request: &mut RegionRequest) -> Result<(), Error> {
+        let (index, former) = self.granted(owner, request).ok_or(Error::InvalidHandle)?;
+        let block = &mut { *former };
         self.aim(block, request)?;
         ensure(!block.rights.bind(), Error::InvalidArgument)?;
         let fits = block.span().div_ceil(SEGMENT_SPAN) <= block.segments as usize;
@@ -123,7 +120,7 @@ impl<P: Platform> Card<P> {
         self.firmware.check_running()?;
 
         let place = block.key & 0xffff;
-        block.key = u32::from(self.next_tag(block.owner)) << 16 | place;
+        block.key = u32::from(self.next_tag(owner)) << 16 | place;
         let mut entry = self.entry(block);
         entry.parent_key = entry.key;
         let at = self.plan.mpts + place * size_of::<Mpt>() as u32;
@@ -140,6 +137,7 @@ impl<P: Platform> Card<P> {
             let changed = offset_of!(Mpt, key)..offset_of!(Mpt, windows);
             self.write_tables(at + changed.start as u32, &entry.as_bytes()[changed]);
             self.store(index, block);
+            request.key = block.key;
         }
         self.write_tables(at, entry.flags.with_owner(0).as_bytes());
         synced

@@ -284,7 +284,7 @@ impl<P: Platform> Card<P> {
         free_bytes: u32,
         init: &mut InitHca,
     ) -> Result<(), Error> {
-        let (plan, counts) = (&mut self.plan, &self.counts);
+        let (buckets, plan) = (self.buckets() as u32, &mut self.plan);
         let mut ddr = Placer {
             start: plan.ddr,
             used: 0,
@@ -292,7 +292,7 @@ impl<P: Platform> Card<P> {
         };
         let bytes = &card.entry_bytes;
         let count =
-            |class: Class| plan.first[class as usize] + counts.queues[class as usize] as u32;
+            |class: Class| plan.first[class as usize] + self.queues[class as usize].len() as u32;
         // A queue pair's place is the low 16 bits of its number and is never all ones; a region's
         // is the low 16 bits of its key.
         let most = card.qps.log_count().min(16);
@@ -315,13 +315,13 @@ impl<P: Platform> Card<P> {
         ddr.place(&mut init.extended_qps, log_qps, bytes.extended_qp);
         let log = card.pages.log_uar_mebibytes().min(8) + 8;
         ddr.size(
-            plan.first_page + 1 + counts.groups as u32,
+            plan.first_page + 1 + self.groups.len() as u32,
             log,
             Resource::Groups,
         );
         ddr.place(&mut init.uar_scratch, log, bytes.uar_scratch);
         let most = card.multicast.log_count();
-        let log = ddr.size(2 * counts.buckets as u32, most, Resource::MulticastGroups);
+        let log = ddr.size(2 * buckets, most, Resource::MulticastGroups);
         ddr.place(
             &mut init.multicast,
             log,
@@ -331,7 +331,7 @@ impl<P: Platform> Card<P> {
 
         let most = card.eqs.log_mpts().min(16);
         let log = ddr.size(
-            plan.first_block + counts.blocks as u32,
+            plan.first_block + self.blocks.len() as u32,
             most,
             Resource::Regions,
         );
@@ -342,7 +342,7 @@ impl<P: Platform> Card<P> {
             card.memory.log_segments(),
         );
         let log = ddr.size(
-            first_segment + counts.segments as u32,
+            first_segment + self.free_segments.length() as u32,
             most,
             Resource::RegisteredPages,
         );
@@ -356,7 +356,7 @@ impl<P: Platform> Card<P> {
             .with_check_port(true)
             .with_big_endian(cfg!(target_endian = "big"));
         init.log_multicast_entry_bytes = (multicast::ENTRY_BYTES.trailing_zeros() as u16).into();
-        init.multicast_buckets = (counts.buckets as u32).into();
+        init.multicast_buckets = buckets.into();
         plan.segments = segments + first_segment * blocks::SEGMENT_BYTES;
         plan.read_buffers = read_buffers + plan.first[Class::Qp as usize] * u32::from(read_bytes);
         Ok(())

@@ -47,12 +47,12 @@ impl<P: Platform> Control for Device<P> {
     }
 
     fn create_pool(&mut self, size: usize, count: usize) -> Result<Pool, Error> {
-        Ok(self.group.create_pool(&mut self.hca, size, count)?)
+        Ok(self.group.create_pool(&mut *self.hca.card, size, count)?)
     }
 
     fn destroy_pool(&mut self, pool: Pool) -> Result<(), Refused<Pool>> {
         self.group
-            .destroy_pool(&mut self.hca, pool)
+            .destroy_pool(&mut *self.hca.card, pool)
             .map_err(portable)
     }
 
@@ -62,20 +62,22 @@ impl<P: Platform> Control for Device<P> {
         access: RemoteAccess,
     ) -> Result<Self::Region, Refused<Buffer>> {
         self.group
-            .grant(&mut self.hca, part, access)
+            .grant(&mut *self.hca.card, part, access)
             .map_err(portable)
     }
 
     fn revoke(&mut self, region: Self::Region) -> Result<Buffer, Refused<Self::Region>> {
-        self.group.revoke(&mut self.hca, region).map_err(portable)
+        self.group
+            .revoke(&mut *self.hca.card, region)
+            .map_err(portable)
     }
 
     fn create_cq(&mut self, entries: u32) -> Result<Cq, Error> {
-        Ok(self.group.create_cq(&mut self.hca, entries)?)
+        Ok(self.group.create_cq(&mut *self.hca.card, entries)?)
     }
 
     fn destroy_cq(&mut self, cq: Cq) -> Result<(), Error> {
-        Ok(self.group.destroy_cq(&mut self.hca, cq)?)
+        Ok(self.group.destroy_cq(&mut *self.hca.card, cq)?)
     }
 
     fn cq_number(&mut self, cq: Cq) -> Option<CqNumber> {
@@ -83,27 +85,29 @@ impl<P: Platform> Control for Device<P> {
     }
 
     fn create_srq(&mut self, config: &SrqConfig) -> Result<Srq, Error> {
-        Ok(self.group.create_srq(&mut self.hca, config)?)
+        Ok(self.group.create_srq(&mut *self.hca.card, config)?)
     }
 
     fn destroy_srq(&mut self, srq: Srq, reclaim: impl FnMut(Buffer, Tag)) -> Result<(), Error> {
-        Ok(self.group.destroy_srq(&mut self.hca, srq, reclaim)?)
+        Ok(self.group.destroy_srq(&mut *self.hca.card, srq, reclaim)?)
     }
 
     fn create_qp(&mut self, config: &QpConfig<Cq, Srq>) -> Result<(Qp, Qpn), Error> {
-        Ok(self.group.create_qp(&mut self.hca, config)?)
+        Ok(self.group.create_qp(&mut *self.hca.card, config)?)
     }
 
     fn modify_qp(&mut self, qp: Qp, to: QpState, attributes: &QpAttributes) -> Result<(), Error> {
-        Ok(self.group.modify_qp(&mut self.hca, qp, to, attributes)?)
+        Ok(self
+            .group
+            .modify_qp(&mut *self.hca.card, qp, to, attributes)?)
     }
 
     fn reset_qp(&mut self, qp: Qp, reclaim: impl FnMut(Buffer, Tag)) -> Result<(), Error> {
-        Ok(self.group.reset_qp(&mut self.hca, qp, reclaim)?)
+        Ok(self.group.reset_qp(&mut *self.hca.card, qp, reclaim)?)
     }
 
     fn destroy_qp(&mut self, qp: Qp, reclaim: impl FnMut(Buffer, Tag)) -> Result<(), Error> {
-        Ok(self.group.destroy_qp(&mut self.hca, qp, reclaim)?)
+        Ok(self.group.destroy_qp(&mut *self.hca.card, qp, reclaim)?)
     }
 
     fn create_address(&mut self, route: &AddressVector) -> Result<Address, Error> {
@@ -116,10 +120,14 @@ impl<P: Platform> Control for Device<P> {
 
     /// The card goes by the group's GID alone.
     fn attach_multicast(&mut self, qp: Qp, group: Gid, _: Lid) -> Result<(), Error> {
-        Ok(self.group.attach_multicast(&mut self.hca, qp, group)?)
+        Ok(self
+            .group
+            .attach_multicast(&mut *self.hca.card, qp, group)?)
     }
 
     fn detach_multicast(&mut self, qp: Qp, group: Gid, _: Lid) -> Result<(), Error> {
-        Ok(self.group.detach_multicast(&mut self.hca, qp, group)?)
+        Ok(self
+            .group
+            .detach_multicast(&mut *self.hca.card, qp, group)?)
     }
 }

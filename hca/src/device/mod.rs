@@ -5,6 +5,7 @@ mod queues;
 
 use tavor_ib::verbs;
 
+use crate::card::Card;
 use crate::error::Refused;
 use crate::platform::Platform;
 use crate::{Group, Hca, Profile};
@@ -23,12 +24,8 @@ pub struct Device<P: Platform> {
 impl<P: Platform> Device<P> {
     /// Brings a card up as [`Hca::bring_up`] does, with one group that has all its queues.
     pub fn bring_up(platform: P, profile: &Profile) -> Result<Self, Refused<P>> {
-        let mut hca = Hca::bring_up(platform, profile)?;
-        match hca.open_group(&profile.whole()) {
-            Ok(group) => Ok(Self { hca, group }),
-            // SAFETY: no group was opened, and the handler's part was never out.
-            Err(error) => Err(error.returning(unsafe { hca.dismantle() })),
-        }
+        let open = |card: &mut Card<P>| card.open_group(&profile.whole());
+        Hca::bring_up_with(platform, profile, open, |hca, group| Self { hca, group })
     }
 
     /// Halts the card, closes the group and gives the platform back. Queues that still exist are

@@ -74,22 +74,9 @@ impl<P: Platform> Queues for Device<P> {
         queue: ReceiveQueue<Qp, Srq>,
         mut buffers: impl Iterator<Item = (Part<Buffer>, Tag)>,
     ) -> Result<usize, Refused<Option<Buffer>>> {
-        let receives = match queue {
-            ReceiveQueue::Own(qp) => self.group.receives(qp),
-            ReceiveQueue::Shared(srq) => self.group.shared_receives(srq),
-        };
-        let mut receives = receives.map_err(|error| portable(error.returning(None)))?;
-        let mut count = 0;
-        while receives.has_room()
-            && let Some((part, tag)) = buffers.next()
-        {
-            receives
-                .post_part(part, tag)
-                .map_err(portable)
-                .map_err(returning(Some))?;
-            count += 1;
-        }
-        Ok(count)
+        self.group
+            .refill(queue, || buffers.next())
+            .map_err(portable)
     }
 
     #[inline]

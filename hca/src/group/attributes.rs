@@ -34,16 +34,17 @@ impl QpStatus {
     }
 }
 
-const STATES: [(QpState, QpStateCode); 8] = [
-    (QpState::Reset, QpStateCode::RESET),
-    (QpState::Init, QpStateCode::INIT),
-    (QpState::ReadyToReceive, QpStateCode::RTR),
-    (QpState::ReadyToSend, QpStateCode::RTS),
-    (QpState::SendQueueError, QpStateCode::SQE),
-    (QpState::SendQueueDrained, QpStateCode::SQD),
-    (QpState::SendQueueDrained, QpStateCode::DRAINING),
-    (QpState::Error, QpStateCode::ERROR),
-];
+fn state_code(state: QpState) -> QpStateCode {
+    match state {
+        QpState::Reset => QpStateCode::RESET,
+        QpState::Init => QpStateCode::INIT,
+        QpState::ReadyToReceive => QpStateCode::RTR,
+        QpState::ReadyToSend => QpStateCode::RTS,
+        QpState::SendQueueError => QpStateCode::SQE,
+        QpState::SendQueueDrained => QpStateCode::SQD,
+        QpState::Error => QpStateCode::ERROR,
+    }
+}
 
 /// The logarithm of the power of two that holds `reads`.
 #[inline(never)]
@@ -62,8 +63,7 @@ pub(super) fn encode(
     let check = |attribute, valid| ensure(valid, Error::InvalidAttribute(attribute));
     let has_pkey = |index: PKeyIndex| index.get() < card.pkeys;
     let (mut options, context) = (QpOptions::new(), &mut mailbox.context);
-    let state = STATES.iter().find(|known| known.0 == to);
-    let flags = QpFlags::new().with_state(state.map_or(QpStateCode::ERROR, |known| known.1));
+    let flags = QpFlags::new().with_state(state_code(to));
     options.set_migration(it.migration.is_some());
     context.flags = flags.with_migration(match it.migration {
         Some(MigrationState::Armed) => MigrationCode::ARMED,
@@ -176,10 +176,16 @@ pub(super) fn encode_access(mailbox: &mut QpMailbox, (access, reads): (RemoteAcc
 }
 
 pub(super) fn state(context: &QpContext) -> Result<QpState, Error> {
-    let known = STATES.iter().find(|known| known.1 == context.flags.state());
-    known
-        .map(|known| known.0)
-        .ok_or(Error::BadAnswer(Opcode::QUERY_QP))
+    Ok(match context.flags.state() {
+        QpStateCode::RESET => QpState::Reset,
+        QpStateCode::INIT => QpState::Init,
+        QpStateCode::RTR => QpState::ReadyToReceive,
+        QpStateCode::RTS => QpState::ReadyToSend,
+        QpStateCode::SQE => QpState::SendQueueError,
+        QpStateCode::SQD | QpStateCode::DRAINING => QpState::SendQueueDrained,
+        QpStateCode::ERROR => QpState::Error,
+        _ => return Err(Error::BadAnswer(Opcode::QUERY_QP)),
+    })
 }
 
 /// Reads the `wanted` attributes.

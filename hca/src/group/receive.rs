@@ -3,7 +3,7 @@
 use core::fmt;
 
 use heapless::VecView;
-use tavor_ib::verbs::{Part, Tag};
+use tavor_ib::verbs::{Part, ReceiveQueue, Tag};
 
 use super::chain::HEADER;
 use super::payload::{Place, SEGMENT};
@@ -24,9 +24,7 @@ pub struct Receives<'a, M: Mapping> {
     page: &'a DoorbellPage<M>,
     brand: Brand,
     number: u32,
-    /// Whether the queue is shared. A `bool` would hold the tag of a `Result` around this, and make
-    /// it move in pieces.
-    shared: u8,
+    shared: bool,
     head: SlotRef,
     last: Wqe,
     /// The first of the `count` WQEs that no doorbell covers yet.
@@ -55,6 +53,42 @@ impl<M: Mapping> Group<M> {
         let number = self.srqs.number(srq.0)?;
         let ring = &mut self.srqs.get(srq.0)?.ring;
         Ok(Receives::new(ring, &self.page, self.id.brand, number, true))
+    }
+
+    /// Posts what `next` gives as one batch, until the queue is full, and says how many. On 32-bit
+    /// targets, where code is dearer, all callers share one function.
+    #[inline(always)]
+    pub(crate) fn refill(
+        &mut self,
+        queue: ReceiveQueue<Qp, Srq>,
+        mut next: impl FnMut() -> Option<(Part<Buffer>, Tag)>,
+    ) -> Result<usize, Refused<Option<Buffer>>> {
+        match cfg!(target_pointer_width = "64") {
+            true => self.refill_from(queue, next),
+            false => self.refill_from(queue, &mut next as &mut dyn FnMut() -> _),
+        }
+    }
+
+    #[cfg_attr(target_pointer_width = "64", inline(always))]
+    fn refill_from(
+        &mut self,
+        queue: ReceiveQueue<Qp, Srq>,
+        mut next: impl FnMut() -> Option<(Part<Buffer>, Tag)>,
+    ) -> Result<usize, Refused<Option<Buffer>>> {
+        let receives = match queue {
+            ReceiveQueue::Own(qp) => self.receives(qp),
+            ReceiveQueue::Shared(srq) => self.shared_receives(srq),
+        };
+        let mut receives = receives.map_err(|error| error.returning(None))?;
+        let mut count = 0;
+        while receives.has_room()
+            && let Some((part, tag)) = next()
+        {
+            let posted = receives.post_part(part, tag);
+            posted.map_err(|refused| refused.error.returning(Some(refused.returned)))?;
+            count += 1;
+        }
+        Ok(count)
     }
 }
 
@@ -95,7 +129,7 @@ impl<'a, M: Mapping> Receives<'a, M> {
             page,
             brand,
             number,
-            shared: shared.into(),
+            shared,
             first: Default::default(),
             count: 0,
         }
@@ -135,7 +169,7 @@ impl<'a, M: Mapping> Receives<'a, M> {
 
     #[inline(always)]
     fn push<T: Place>(&mut self, parts: T, tag: Tag) -> Result<(), Refused<T>> {
-        let (slot, bus, shared) = (self.head, self.page.bus(), self.shared != 0);
+        let (slot, bus) = (self.head, self.page.bus());
         let checked = ensure(self.has_room(), Error::QueueFull)
             .and_then(|()| parts.measure(self.ring, self.brand));
         let extent = match checked {
@@ -144,7 +178,7 @@ impl<'a, M: Mapping> Receives<'a, M> {
         };
         let (wqe, bytes, stride) = (slot.wqe, HEADER + extent.segments, self.ring.shape.stride());
         // A shared queue's WQEs all have the size in its context, and its links give none.
-        let size = match shared {
+        let size = match self.shared {
             true => WqeSize::NONE,
             false => WqeSize::new((bytes / WqeSize::UNIT) as u32),
         };
@@ -159,9 +193,9 @@ impl<'a, M: Mapping> Receives<'a, M> {
         };
         // SAFETY: the parts were measured, and the end mark is written only where it fits.
         unsafe {
-            wqe.put(4, link(WqeSize::NONE, !shared));
+            wqe.put(4, link(WqeSize::NONE, !self.shared));
             parts.place(self.ring, slot, wqe, HEADER, Kind::Receive, bus);
-            if shared && bytes + SEGMENT <= stride {
+            if self.shared && bytes + SEGMENT <= stride {
                 wqe.put(bytes, DataSegment::END);
             }
             wqe.publish(stride, bus);

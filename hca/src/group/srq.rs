@@ -133,9 +133,13 @@ impl<M: Mapping> Group<M> {
         srq: Srq,
         reclaim: &mut dyn FnMut(Buffer, Tag),
     ) -> Result<(), Error> {
-        self.call_srq(privileged, Verb::DestroySrq, srq, 0)?;
         let caller = &mut self.caller(privileged);
+        let mut request = SrqRequest {
+            number: self.srqs.first.wrapping_add(srq.0.index),
+            ..SrqRequest::default()
+        };
         let record = self.srqs.get(srq.0)?;
+        caller.call(Verb::DestroySrq, &mut request)?;
         record.stamp = 0;
         record.ring.clear(self.page.bus(), reclaim);
         // SAFETY: only a vacant record refers to the memory.

@@ -85,7 +85,6 @@ impl Set {
     }
 }
 
-#[derive(Clone, Copy)]
 struct Transition {
     from: QpState,
     to: QpState,
@@ -134,17 +133,13 @@ static TRANSITIONS: [Transition; 10] = transitions! {
 };
 
 impl Transition {
-    fn between(from: QpState, to: QpState, service: Service) -> Result<Self, Error> {
+    fn between(from: QpState, to: QpState) -> Result<&'static Self, Error> {
         // Every state but reset fails in the same way.
         let fails = to == QpState::Error && from != QpState::Reset;
         let known = TRANSITIONS
             .iter()
             .find(|it| it.to == to && (fails || it.from == from));
-        let mut it = *known.ok_or(Error::Transition { from, to })?;
-        let meaningful = Set::for_service(service).0;
-        it.required.0 &= meaningful;
-        it.allowed.0 &= meaningful;
-        Ok(it)
+        known.ok_or(Error::Transition { from, to })
     }
 }
 
@@ -168,14 +163,12 @@ impl<M: Mapping> Group<M> {
             from = attributes::state(&request.mailbox.context)?;
             request.mailbox.zero();
         }
-        let (transition, given) = (
-            Transition::between(from, to, record.service)?,
-            Set::of(attributes),
-        );
-        if let Some(attribute) = Set(given.0 & !transition.allowed.0).first() {
+        let (transition, given) = (Transition::between(from, to)?, Set::of(attributes));
+        let meaningful = Set::for_service(record.service).0;
+        if let Some(attribute) = Set(given.0 & !(transition.allowed.0 & meaningful)).first() {
             return Err(Error::ForbiddenAttribute(attribute));
         }
-        if let Some(attribute) = Set(transition.required.0 & !given.0).first() {
+        if let Some(attribute) = Set(transition.required.0 & meaningful & !given.0).first() {
             return Err(Error::MissingAttribute(attribute));
         }
         request.opcode = transition.opcode.0.into();
@@ -185,7 +178,7 @@ impl<M: Mapping> Group<M> {
             access.unwrap_or(record.access),
             reads.unwrap_or(record.responder_resources),
         );
-        if access.is_some() || reads.is_some() {
+        if given.0 & set!(Access, ResponderResources).0 != 0 {
             attributes::encode_access(&mut request.mailbox, responder);
         }
         caller.call(Verb::ModifyQp, &mut request)?;
@@ -226,8 +219,9 @@ impl<M: Mapping> Group<M> {
         all.rnr_retries.get_or_insert(7);
         for to in [QpState::Init, QpState::ReadyToReceive, QpState::ReadyToSend] {
             let record = self.qps.get(qp.0)?;
-            let transition = Transition::between(record.state(), to, record.service)?;
-            self.modify_qp(privileged, qp, to, &transition.allowed.select(&all))?;
+            let transition = Transition::between(record.state(), to)?;
+            let allowed = Set(transition.allowed.0 & Set::for_service(record.service).0);
+            self.modify_qp(privileged, qp, to, &allowed.select(&all))?;
         }
         Ok(())
     }

@@ -59,12 +59,12 @@ impl Function {
         // SAFETY: decoding is off while the BAR is elsewhere, and everything is put back.
         unsafe {
             function.command(CommandRegister::empty(), CommandRegister::MEMORY_ENABLE);
-            for half in (0..2).rev() {
+            for half in 0..2 {
                 let offset = bar.config_offset() + 4 * half;
                 let word = function.read(offset);
                 function.write(offset, u32::MAX);
-                mask = mask << 32 | u64::from(function.read(offset));
-                start = start << 32 | u64::from(word);
+                mask = mask >> 32 | u64::from(function.read(offset)) << 32;
+                start = start >> 32 | u64::from(word) << 32;
                 function.write(offset, word);
             }
             function.write(COMMAND, command);

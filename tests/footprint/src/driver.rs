@@ -4,6 +4,7 @@ use core::hint::black_box;
 use core::ptr::NonNull;
 
 use heapless::VecView;
+use tavor_hca::boundary::Privileged;
 use tavor_hca::platform::{DmaPool, Volatile};
 use tavor_hca::{Buffer, Cq, Group, Hca, Interrupts, Qp, Region, Srq, Wake, pci};
 use tavor_ib::verbs::{self, Completion, Control, Part, Pool, Queues, ReceiveQueue, Tag};
@@ -54,6 +55,9 @@ pub const VERBS: &[Root] = roots![
     <Region<Volatile> as verbs::Region>::write,
     Card::create_cq,
     Group::<Volatile>::resize_cq,
+    <Hca<Board> as Privileged>::allocate,
+    <Hca<Board> as Privileged>::release,
+    <Hca<Board> as Privileged>::call,
     Card::destroy_cq,
     Card::cq_number,
     Card::create_srq,
