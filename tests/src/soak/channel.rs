@@ -1,5 +1,6 @@
 //! What both ends of a verbs job share.
 
+use fastrand::Rng;
 use tavor_hca::{Cq, Qp};
 use tavor_ib::verbs::{
     Control, Error, Event, Pool as _, QpCapacity, QpConfig, RemoteAccess, Service,
@@ -7,6 +8,7 @@ use tavor_ib::verbs::{
 use tavor_ib::{Qpn, ServiceId};
 use tavor_ulp::cm::{Connection, Endpoint, EventKind};
 
+use super::random::any_scale;
 use super::worker::Turn;
 use crate::frames::pattern;
 
@@ -67,7 +69,8 @@ impl Channel {
     }
 }
 
-/// The message numbered `number` on the connection of the job `seed`.
-pub(super) fn message(seed: u64, number: u32, length: usize) -> Vec<u8> {
-    pattern(length, seed ^ u64::from(number))
+/// The message numbered `number` on the connection of the job `seed`, which also gives its length.
+pub(super) fn message(seed: u64, number: u32) -> Vec<u8> {
+    let seed = seed ^ u64::from(number);
+    pattern(any_scale(&mut Rng::with_seed(seed), Turn::BUFFER), seed)
 }

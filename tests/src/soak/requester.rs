@@ -131,14 +131,14 @@ impl Requester {
         let mut sends = device.group.sends(qp).expect("it is established");
         let (posted, expected) = match self.random.u8(..5) {
             0 => {
-                let bytes = message(self.job.seed, self.messages, length);
-                buffer[..length].copy_from_slice(&bytes);
+                let bytes = message(self.job.seed, self.messages);
+                buffer[..bytes.len()].copy_from_slice(&bytes);
                 let post = Post {
                     immediate: Some(self.messages),
                     ..post
                 };
                 self.messages += 1;
-                (sends.send(Part::prefix(buffer, length), post), bytes)
+                (sends.send(Part::prefix(buffer, bytes.len()), post), bytes)
             }
             1 => {
                 self.random.fill(copy);

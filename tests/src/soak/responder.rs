@@ -76,9 +76,8 @@ impl Responder {
             self.over |= done.status != Status::Success;
             if done.status == Status::Success {
                 assert_eq!(done.operation, Operation::ReceiveImmediate(self.received));
-                let sent = message(self.seed, self.received, done.length as usize);
                 assert!(
-                    buffer.starts_with(&sent),
+                    buffer[..done.length as usize] == message(self.seed, self.received),
                     "message {} was damaged",
                     self.received
                 );

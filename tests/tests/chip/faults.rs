@@ -119,6 +119,14 @@ fn queues_can_be_made_to_overrun() {
 }
 
 #[test]
+fn overflowing_an_absent_event_queue_is_not_blamed_on_the_driver() {
+    let [mut a, _b] = pair();
+    a.chip(|chip| chip.overflow_eq(EqNumber(EQ + 1)));
+    assert_eq!(a.events(), []);
+    a.expect_violations(&[]);
+}
+
+#[test]
 fn the_counts_and_the_trace_tell_what_a_driver_did() {
     let [mut a, _b] = pair();
     let (sender, lines) = mpsc::channel();

@@ -1,53 +1,61 @@
 //! Each command and each allocation failing in turn.
 
 use tavor_hca::hw::control::Status;
-use tavor_hca::{Device, Error, GroupProfile, Profile};
-use tavor_ib::verbs::{Pool as _, QpCapacity, QpConfig, RemoteAccess, Service, SrqConfig};
+use tavor_hca::{Buffer, Device, Error, GroupProfile, Profile, Refused, Region};
+use tavor_ib::verbs::{
+    Pool as _, QpCapacity, QpConfig, Region as _, RemoteAccess, Service, SrqConfig,
+};
 use tavor_ib::{Gid, Guid, Qpn};
 use tavor_sim::chip::CommandFault;
-use tavor_sim::machine::Machine;
+use tavor_sim::machine::{Machine, MachineMapping};
 
 use crate::node::{Node, assert_clean, awkward, lone_machine, toward};
 
 const STATUS: Status = Status::INTERNAL_ERROR;
 
 /// Runs `attempt` with its first allocation failing, then its second, and so on until it succeeds,
-/// and then the same with its commands. Each failure must be reported and leave nothing allocated.
-/// `undo` takes what a success made. Returns how many allocations and commands there were.
+/// and then the same with each of its commands. A failure that is reported must leave nothing
+/// allocated. `undo` takes what a success made.
+///
+/// Returns how many allocations and commands there were, and how many of the commands could fail
+/// without `attempt` failing.
 #[track_caller]
 fn fail_in_turn<S, T>(
     machine: &Machine,
     state: &mut S,
     mut attempt: impl FnMut(&mut S) -> Result<T, Error>,
     mut undo: impl FnMut(&mut S, T),
-) -> [u64; 2] {
-    [false, true].map(|commands| {
+) -> [usize; 3] {
+    // Gives the error if any, whether a command fault was left over, and the allocations kept.
+    let mut run = || {
         let before = machine.allocations();
-        for spared in 0.. {
-            match commands {
-                true => machine.chip(|chip| chip.inject(CommandFault::fail(STATUS).after(spared))),
-                false => machine.fail_allocation_after(Some(spared as usize)),
-            }
-            let outcome = attempt(state);
-            machine.fail_allocation_after(None);
-            let unstruck = machine.chip(|chip| chip.clear_faults());
-            let succeeded = outcome.is_ok();
-            match outcome {
-                Ok(made) => undo(state, made),
-                Err(Error::Command { status: STATUS, .. }) if commands => {}
-                Err(error) => assert_eq!((error, commands), (Error::OutOfMemory, false)),
-            }
-            // A resize succeeds even if the card will not let go of the old ring.
-            if !(succeeded && commands && unstruck == 0) {
-                assert_eq!(machine.allocations(), before, "with {spared} spared");
-            }
-            assert_eq!(machine.take_violations(), []);
-            if succeeded {
-                return spared;
-            }
+        let outcome = attempt(state);
+        machine.fail_allocation_after(None);
+        let unstruck = machine.chip(|chip| chip.clear_faults()) != 0;
+        let outcome = outcome.map(|made| undo(state, made));
+        assert_eq!(machine.take_violations(), []);
+        (outcome, unstruck, machine.allocations() - before)
+    };
+    let [mut allocations, mut commands, mut swallowed] = [0; 3];
+    loop {
+        machine.fail_allocation_after(Some(allocations));
+        match run() {
+            (Ok(()), _, 0) => break,
+            (Err(Error::OutOfMemory), _, 0) => allocations += 1,
+            other => panic!("allocation {allocations}: {other:?}"),
         }
-        unreachable!()
-    })
+    }
+    loop {
+        machine.chip(|chip| chip.inject(CommandFault::fail(STATUS).after(commands as u64)));
+        match run() {
+            (Ok(()), true, 0) => return [allocations, commands, swallowed],
+            // Memory that the card will not let go of stays until its group is closed.
+            (Ok(()), false, 0 | 1) => swallowed += 1,
+            (Err(Error::Command { status: STATUS, .. }), false, 0) => {}
+            other => panic!("command {commands}: {other:?}"),
+        }
+        commands += 1;
+    }
 }
 
 #[test]
@@ -58,7 +66,10 @@ fn bring_up_survives_any_one_failure() {
     let counts = fail_in_turn(&machine, &mut (), attempt, |(), device| {
         drop(device.shut_down().unwrap())
     });
-    assert!(counts[0] >= 15 && counts[1] >= 40, "{counts:?}");
+    assert!(
+        counts[0] >= 15 && counts[1] >= 40 && counts[2] == 0,
+        "{counts:?}"
+    );
     assert_clean(&machine);
 }
 
@@ -98,7 +109,7 @@ fn making_a_queue_survives_any_one_failure() {
         |it| it.group.create_cq(&mut it.hca, 8),
         |it, cq| it.group.destroy_cq(&mut it.hca, cq).unwrap(),
     );
-    assert_eq!(counts, [1, 3]);
+    assert_eq!(counts, [1, 3, 0]);
     let counts = fail_in_turn(
         &machine,
         &mut node,
@@ -113,7 +124,7 @@ fn making_a_queue_survives_any_one_failure() {
         },
         |it, srq| it.group.destroy_srq(&mut it.hca, srq, |_, _| ()).unwrap(),
     );
-    assert_eq!(counts, [2, 3]);
+    assert_eq!(counts, [2, 3, 0]);
     let config = QpConfig::new(Service::Ud, node.cq, QpCapacity::new(8, 8));
     let counts = fail_in_turn(
         &machine,
@@ -121,7 +132,7 @@ fn making_a_queue_survives_any_one_failure() {
         |it| it.group.create_qp(&mut it.hca, &config),
         |it, (qp, _)| drop(it.destroy(qp)),
     );
-    assert_eq!(counts, [2, 2]);
+    assert_eq!(counts, [2, 2, 0]);
     let counts = fail_in_turn(
         &machine,
         &mut node,
@@ -134,7 +145,7 @@ fn making_a_queue_survives_any_one_failure() {
         },
         |it, group| it.hca.close_group(group).unwrap(),
     );
-    assert_eq!(counts, [1, 0]);
+    assert_eq!(counts, [1, 0, 0]);
     node.finish();
 }
 
@@ -147,7 +158,8 @@ fn changing_a_queue_survives_any_one_failure() {
         it.group
             .make_ready(&mut it.hca, qp, &toward(it.path, Qpn::new(0)))
     };
-    assert_eq!(fail_in_turn(&machine, &mut node, ready, |_, ()| ())[0], 0);
+    let counts = fail_in_turn(&machine, &mut node, ready, |_, ()| ());
+    assert_eq!(counts, [0, 4, 0]);
     let gid = Gid::new(0xff12 << 48, Guid(1));
     let counts = fail_in_turn(
         &machine,
@@ -155,15 +167,33 @@ fn changing_a_queue_survives_any_one_failure() {
         |it| it.group.attach_multicast(&mut it.hca, qp, gid),
         |it, ()| it.group.detach_multicast(&mut it.hca, qp, gid).unwrap(),
     );
-    assert_eq!(counts, [0, 3]);
+    assert_eq!(counts, [0, 3, 0]);
     let counts = fail_in_turn(
         &machine,
         &mut node,
         |it| it.group.resize_cq(&mut it.hca, it.cq, 64),
         |_, ()| (),
     );
-    assert_eq!(counts, [1, 3]);
+    // A resize succeeds even if the card will not let go of the old ring.
+    assert_eq!(counts, [1, 4, 1]);
     node.finish();
+}
+
+fn take_back(node: &mut Node, refused: Refused<Buffer>) -> Error {
+    node.pool.put(refused.returned).unwrap();
+    refused.error
+}
+
+fn grant(node: &mut Node, room: u32) -> Result<Region<MachineMapping>, Error> {
+    let part = node.part(b"x");
+    node.group
+        .grant_remappable(&mut node.hca, part, RemoteAccess::ALL, room)
+        .map_err(|refused| take_back(node, refused))
+}
+
+fn revoke(node: &mut Node, region: Region<MachineMapping>) {
+    let buffer = node.group.revoke(&mut node.hca, region).unwrap();
+    node.pool.put(buffer).unwrap();
 }
 
 #[test]
@@ -175,29 +205,30 @@ fn registering_memory_survives_any_one_failure() {
         |it| it.group.create_pool(&mut it.hca, 1 << 20, 5),
         |it, pool| it.group.destroy_pool(&mut it.hca, pool).unwrap(),
     );
-    assert_eq!(counts, [2, 4]);
-    let grant = |it: &mut Node| {
-        let part = it.part(b"x");
-        it.group
-            .grant(&mut it.hca, part, RemoteAccess::ALL)
-            .map_err(|refused| {
-                it.pool.put(refused.returned).unwrap();
-                refused.error
-            })
+    assert_eq!(counts, [2, 4, 0]);
+    for room in [0, 4096] {
+        let counts = fail_in_turn(&machine, &mut node, |it| grant(it, room), revoke);
+        assert_eq!(counts, [0, 2, 0]);
+    }
+    let mut region = grant(&mut node, 4096).unwrap();
+    let remap = |it: &mut Node| {
+        let (part, former) = (it.part(b"y"), region.remote());
+        let moved = it.group.remap(&mut it.hca, &mut region, part);
+        assert_eq!(moved.is_err(), region.remote() == former);
+        moved.map_err(|refused| take_back(it, refused))
     };
-    let revoke = |it: &mut Node, region| {
-        it.pool
-            .put(it.group.revoke(&mut it.hca, region).unwrap())
-            .unwrap()
-    };
-    assert_eq!(fail_in_turn(&machine, &mut node, grant, revoke), [0, 2]);
+    let counts = fail_in_turn(&machine, &mut node, remap, |it, former| {
+        it.pool.put(former).unwrap()
+    });
+    assert_eq!(counts, [0, 1, 0]);
+    revoke(&mut node, region);
     let counts = fail_in_turn(
         &machine,
         &mut node,
         |it| it.group.create_window(&mut it.hca),
         |it, window| it.group.destroy_window(&mut it.hca, window).unwrap(),
     );
-    assert_eq!(counts, [0, 1]);
+    assert_eq!(counts, [0, 1, 0]);
     node.finish();
 }
 
@@ -207,11 +238,7 @@ fn nothing_comes_back_until_the_card_has_let_go_of_it() {
     let (qp, qpn) = node.qp(&QpConfig::new(Service::Rc, node.cq, QpCapacity::new(8, 8)));
     node.ready(qp, node.path, qpn);
     node.receive(qp, [1]);
-    let part = node.part(b"x");
-    let region = node
-        .group
-        .grant(&mut node.hca, part, RemoteAccess::ALL)
-        .unwrap();
+    let region = grant(&mut node, 0).unwrap();
     let before = machine.allocations();
 
     machine.chip(|chip| chip.inject(CommandFault::fail(STATUS).always()));
@@ -228,8 +255,6 @@ fn nothing_comes_back_until_the_card_has_let_go_of_it() {
     machine.chip(|chip| chip.clear_faults());
 
     assert_eq!(node.destroy(qp), [1]);
-    node.pool
-        .put(node.group.revoke(&mut node.hca, region).unwrap())
-        .unwrap();
+    revoke(&mut node, region);
     node.finish();
 }

@@ -112,6 +112,32 @@ fn nothing_is_lost_at_any_position_on_older_firmware() {
     resize_everywhere([2, 0, 0]);
 }
 
+/// The model takes either form from any firmware, so only its trace tells them apart.
+#[test]
+fn the_form_of_the_command_follows_the_firmware() {
+    for (firmware, form) in [([2, 9, 9], "op 0: OK"), ([3, 0, 0], "op 1: OK")] {
+        let config = MachineConfig {
+            firmware,
+            ..awkward()
+        };
+        let [mut node] = nodes(&config, &Profile::DEFAULT);
+        let (sender, lines) = std::sync::mpsc::channel();
+        let trace = move |line: &str| sender.send(line.to_owned()).unwrap();
+        node.machine
+            .chip(|chip| chip.set_trace(Some(Box::new(trace))));
+        node.group.resize_cq(&mut node.hca, node.cq, 8).unwrap();
+        let resizes: Vec<_> = lines
+            .try_iter()
+            .filter(|it| it.contains("RESIZE_CQ"))
+            .collect();
+        assert!(
+            matches!(&resizes[..], [line] if line.ends_with(form)),
+            "{resizes:?}"
+        );
+        node.finish();
+    }
+}
+
 #[test]
 fn traffic_flows_through_a_run_of_resizes() {
     let [mut a, mut b] = pair();

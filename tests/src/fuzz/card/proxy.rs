@@ -33,7 +33,8 @@ fn start(variety: u8) -> (Rig, Group) {
     (rig, other)
 }
 
-/// No call is taken at a wrong length, the honest group's work succeeds, and all memory comes back.
+/// No call is taken at a wrong length, a refusal tells nothing, the honest group's work succeeds,
+/// and all memory comes back.
 pub(in crate::fuzz) fn proxy(input: &[u8]) {
     let mut records = records(input);
     let (mut rig, hostile) = start(records.next().map_or(0, |mut it| it.byte()));
@@ -102,12 +103,23 @@ fn call(hca: &mut Hca, id: GroupId, verb: Verb, record: Input<'_>, base: u64) ->
 
     // SAFETY: the caller stands for another address space, and does nothing with the answer.
     let mut call = |private: &mut [u8]| unsafe { hca.call(id, verb, private) };
-    call(&mut private).ok()?;
-    assert_eq!(call(&mut private[4..]), Err(Error::WrongLength));
-    assert_eq!(
-        call(&mut [&private[..], &[0; 4]].concat()),
-        Err(Error::WrongLength)
-    );
+    let request = private.clone();
+    if let Err(error) = call(&mut private) {
+        // The fields of a context that a group may not choose are filled in before the card sees it.
+        let reached_card = verb == Verb::ModifyQp && matches!(error, Error::Command { .. });
+        assert!(
+            reached_card || private == request,
+            "{verb:?}: {error} came with an answer"
+        );
+        return None;
+    }
+    for wrong in [private[4..].to_vec(), [&private[..], &[0; 4]].concat()] {
+        let mut answer = wrong.clone();
+        assert_eq!(
+            (call(&mut answer), answer),
+            (Err(Error::WrongLength), wrong)
+        );
+    }
     Some(private)
 }
 
