@@ -3,6 +3,7 @@
 use anyhow::Result;
 use tavor_ulp::sdp::{Config, Error, SocketId};
 
+use crate::paged::{self, kibibytes_touched};
 use crate::pair::{Card, End, PORT, Pair, Plan, SERVER, noise};
 
 on_each_card!(every_one_of_a_crowd_gets_its_turn);
@@ -17,7 +18,7 @@ fn every_one_of_a_crowd_gets_its_turn(card: Card) -> Result<()> {
         ..Config::SMALL
     };
     let mut plan = Plan::new(card, config);
-    plan.sockets = count;
+    (plan.sockets, plan.boot) = (count, paged::boot);
     let mut pair = plan.build()?;
     let (client, server) = (pair.client, pair.server);
     let listener = pair.sdp(server).listen(PORT, count as u16)?;
@@ -60,8 +61,17 @@ fn every_one_of_a_crowd_gets_its_turn(card: Card) -> Result<()> {
     // Idle, they cost a poll nothing; and a message wakes its own socket and no other.
     pair.pause();
     let now = pair.bed.now();
-    assert!(!pair.bed[server].stack.poll(now));
-    assert!(pair.bed[server].stack.poll_at() > Some(now));
+    let idle = kibibytes_touched(|| {
+        assert!(!pair.bed[server].stack.poll(now));
+        assert!(pair.bed[server].stack.poll_at() > Some(now));
+    });
+    let scan = kibibytes_touched(|| ends.iter().for_each(|&end| _ = pair.socket(end).state()));
+    // A table's first slot names the one with the earliest deadline.
+    assert!(idle <= 2 * 64, "an idle poll read {idle} KiB of a table");
+    assert!(
+        card == Card::Small || scan > 4 * 64,
+        "a scan would not show: {scan}"
+    );
     ready(&mut pair);
     pair.socket(ends[count / 2]).write(b"one")?;
     pair.pause();

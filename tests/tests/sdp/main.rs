@@ -19,6 +19,7 @@ macro_rules! on_each_card {
 mod closing;
 mod connecting;
 mod crowd;
+mod paged;
 mod pair;
 mod peers;
 mod properties;

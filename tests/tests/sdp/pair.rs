@@ -9,7 +9,7 @@ use tavor_ib::verbs::{Control, Pool, Queues};
 use tavor_ib::{Duration, PortNumber};
 use tavor_sim::fabric::{Fabric, NodeId};
 use tavor_sim::host::{Device, Host, HostConfig, HostId, Program, Testbed};
-use tavor_sim::machine::MachineConfig;
+use tavor_sim::machine::{Machine, MachineConfig};
 use tavor_ulp::sdp::{Config, Error, Options, Socket, SocketId, Sockets, State};
 
 pub(crate) type Buffer = <Device as Queues>::Buffer;
@@ -45,6 +45,7 @@ pub(crate) struct Plan {
     pub(crate) sockets: usize,
     /// The client's and the server's.
     pub(crate) configs: [Config; 2],
+    pub(crate) boot: fn(Machine, &HostConfig) -> Result<Host>,
 }
 
 impl Plan {
@@ -54,6 +55,7 @@ impl Plan {
             seed: 0,
             sockets: 64,
             configs: [config; 2],
+            boot: |machine, config| Ok(Host::boot(machine, config)?),
         }
     }
 
@@ -75,7 +77,7 @@ impl Plan {
             machine.limits.log_cq_entries = 7;
         }
         let mut boot = |number| -> Result<_> {
-            let host = Host::boot(bed.machine(&machine)?, &self.host(number))?;
+            let host = (self.boot)(bed.machine(&machine)?, &self.host(number))?;
             Ok(bed.add(host))
         };
         let (client, server) = (boot(0)?, boot(1)?);
