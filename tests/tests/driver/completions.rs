@@ -88,13 +88,49 @@ fn consumption_is_reported_late_yet_the_whole_capacity_is_always_there() {
     let qps = receiving_into(&mut a, &mut b, 16);
     let (mut next, mut rung) = (0, 0);
     deliver(&mut a, &mut b, qps, &mut next, 16);
-    for oldest in 0..160 {
+    for oldest in 0..240 {
         let before = b.doorbells();
         assert_messages(&b.take(b.cq, 1), [oldest]);
         rung += b.doorbells() - before;
         deliver(&mut a, &mut b, qps, &mut next, 1);
     }
-    assert_eq!((rung, b.events()), (10, vec![]));
+    assert_eq!((rung, b.events()), (15, vec![]));
+    finish([a, b]);
+}
+
+#[test]
+fn polling_in_batches_makes_room_too() {
+    let [mut a, mut b] = pair();
+    let (qps, mut next) = (receiving_into(&mut a, &mut b, 3), 0);
+    for _ in 0..3 {
+        deliver(&mut a, &mut b, qps, &mut next, 3);
+        let taken = b
+            .group
+            .poll_each(b.cq, 3, |it| b.pool.put(it.buffer.unwrap()).unwrap());
+        assert_eq!(taken, Ok(3));
+    }
+    assert_eq!(b.events(), []);
+    finish([a, b]);
+}
+
+#[test]
+fn a_message_is_visible_where_its_part_of_the_buffer_begins() {
+    let [mut a, mut b] = pair();
+    let (sender, receiver) = reliable(&mut a, &mut b, 1);
+    let late = Part {
+        range: 100..200,
+        ..b.part(b"")
+    };
+    b.group
+        .receives(receiver)
+        .unwrap()
+        .post_part(late, Tag(0))
+        .unwrap();
+    a.send(sender, [7]);
+    a.settle();
+    let buffer = b.group.poll(b.cq).unwrap().unwrap().buffer.unwrap();
+    assert_eq!(buffer[100..108], 7u64.to_be_bytes());
+    b.pool.put(buffer).unwrap();
     finish([a, b]);
 }
 

@@ -45,6 +45,30 @@ fn to_gid(path: AddressVector, gid: Gid) -> AddressVector {
 }
 
 #[test]
+fn a_scattered_datagram_names_its_sender_too() {
+    let [mut a, mut b] = pair();
+    let (sender, from) = datagram_qp(&mut a);
+    let capacity = QpCapacity {
+        scatter: 2,
+        ..QpCapacity::new(1, 1)
+    };
+    let (receiver, to) = b.qp(&QpConfig::new(Service::Ud, b.cq, capacity));
+    b.ready(receiver, b.path, to);
+    let mut list = heapless::Vec::<_, 2>::from_iter([b.part(&[0; 40]), b.part(&[0; 5])]);
+    b.group
+        .receives(receiver)
+        .unwrap()
+        .post_scattered(&mut list, Tag(0))
+        .unwrap();
+    let address = a.group.create_address(&b.path).unwrap();
+    send(&mut a, sender, &address, to, b"hello");
+    let source = b.completions()[0].source;
+    assert_eq!((source.qpn, source.lid), (from, a.path.lid));
+    assert_eq!(&b.drain(receiver)[0].1[..5], b"hello");
+    finish([a, b]);
+}
+
+#[test]
 fn a_datagram_names_its_sender_and_leaves_room_for_a_global_route() {
     let [mut a, mut b] = pair();
     let ((sender, from), (receiver, to)) = (datagram_qp(&mut a), datagram_qp(&mut b));

@@ -5,7 +5,9 @@ use std::ptr::NonNull;
 use tavor_hca::hw::queue::Cqe;
 use tavor_hca::{Error, Post, Profile, Qp};
 use tavor_ib::Qpn;
-use tavor_ib::verbs::{Pool as _, QpCapacity, QpConfig, Service, SrqConfig, Status, Tag};
+use tavor_ib::verbs::{
+    Operation, Pool as _, QpCapacity, QpConfig, Service, SrqConfig, Status, Tag,
+};
 use tavor_sim::machine::MachineConfig;
 
 use crate::node::{Node, nodes, tags};
@@ -42,7 +44,7 @@ impl Liar {
                 &mut node.hca,
                 &SrqConfig {
                     receives: 4,
-                    scatter: 1,
+                    scatter: 2,
                 },
             )
             .unwrap();
@@ -135,6 +137,59 @@ fn an_impossible_length_or_opcode_fails_its_receive() {
             .collect::<Vec<_>>(),
         [(Status::Other, 0); 2]
     );
+    liar.finish();
+}
+
+#[test]
+fn only_the_last_packet_of_a_message_ends_a_receive_well() {
+    let mut liar = Liar::new();
+    let (qp, qpn) = (liar.qps[0].0, liar.qps[0].1.get());
+    for opcode in 0..0xfe {
+        liar.node.receive(qp, [0]);
+        liar.write([qpn, 0, 0, 0, 7, 8, opcode % 4 * 0x40, opcode << 24]);
+        let done = liar.node.take(liar.node.cq, 1).remove(0);
+        let expected = match opcode & 0x1f {
+            0x02 | 0x04 => (Status::Success, Operation::Receive),
+            0x03 | 0x05 => (Status::Success, Operation::ReceiveImmediate(7)),
+            0x09 | 0x0b => (Status::Success, Operation::WrittenImmediate(7)),
+            _ => (Status::Other, Operation::Receive),
+        };
+        assert_eq!((done.status, done.operation), expected, "{opcode:#x}");
+    }
+    liar.finish();
+}
+
+#[test]
+fn a_failure_is_never_a_success_whichever_side_it_claims() {
+    let mut liar = Liar::new();
+    let (qp, qpn) = (liar.qps[0].0, liar.qps[0].1.get());
+    liar.node.send(qp, [0]);
+    liar.write([qpn, 0, 0, 0, 0x0500_0000, 0, SENDS, 0xfe80_0000]);
+    let done = liar.node.group.poll(liar.node.cq).ok().flatten();
+    assert_ne!(
+        done.map(|it| liar.node.done(it).status),
+        Some(Status::Success)
+    );
+    liar.finish();
+}
+
+#[test]
+fn a_shared_receive_ends_once_and_alone() {
+    let mut liar = Liar::new();
+    let ((qp, qpn), node) = (liar.qps[1], &mut liar.node);
+    for tag in 0..2 {
+        let mut list = heapless::Vec::<_, 2>::from_iter([node.part(b"a"), node.part(b"b")]);
+        let mut receives = node.group.shared_receives(liar.srq).unwrap();
+        receives.post_scattered(&mut list, Tag(tag)).unwrap();
+    }
+    // It claims a run over three more doorbells, and comes again before its second buffer is taken.
+    for _ in 0..2 {
+        liar.write([qpn.get(), 0, 0, 0, 0x0500_0003, 0, 0, 0xfe00_0000]);
+    }
+    let node = &mut liar.node;
+    assert_eq!(tags(&node.take(node.cq, 1)), [0]);
+    assert_eq!(node.group.poll(node.cq).unwrap_err(), Error::BadCompletion);
+    assert_eq!(node.drain(qp).len(), 1);
     liar.finish();
 }
 

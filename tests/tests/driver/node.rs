@@ -7,7 +7,7 @@ use tavor_ib::verbs::{
 };
 use tavor_ib::{Duration, Instant, PortNumber, QKey, Qpn};
 use tavor_sim::fabric::{Fabric, SharedFabric};
-use tavor_sim::host::{Testbed, VerbsHost};
+use tavor_sim::host::{Program, Testbed, VerbsHost};
 use tavor_sim::machine::{Machine, MachineConfig, MachineMapping, MachinePlatform, Quirks};
 
 pub(crate) const QKEY: QKey = QKey(0x1111);
@@ -76,8 +76,8 @@ pub(crate) fn nodes_on<const N: usize>(
             machine,
         )
     });
-    bed.run_until_up().unwrap();
     bed.run_for(Duration::from_millis(500));
+    assert!(hosts.iter().all(|&(id, _)| bed[id].is_up()));
     hosts.map(|(id, machine)| Node::new(bed.remove(id).device, machine))
 }
 

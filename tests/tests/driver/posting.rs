@@ -154,6 +154,7 @@ fn every_kind_of_payload_arrives_on_both_connected_services() {
             )
             .unwrap();
         drop(sends);
+        assert!(list.is_empty());
 
         let received = b.completions();
         let data: Vec<_> = received
