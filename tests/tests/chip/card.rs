@@ -250,6 +250,10 @@ impl Card {
 
     /// Writes and links sends, and returns the doorbell that would start them.
     pub(crate) fn write_sends(&mut self, works: &[Work]) -> Doorbell {
+        self.write_chain(works, false)
+    }
+
+    fn write_chain(&mut self, works: &[Work], fence: bool) -> Doorbell {
         let slot = |count: u64| SENDS_AT + 128 * (count % ENTRIES);
         let mut doorbell = None;
         for Work(opcode, body) in works {
@@ -272,7 +276,7 @@ impl Card {
                 WqeAddress::new(at as u32),
                 WqeSize::new(1 + body.len() as u32 / 16),
             );
-            let (opcode, fence) = (opcode.code(), false);
+            let opcode = opcode.code();
             self.put(
                 before,
                 &Link {
@@ -297,6 +301,11 @@ impl Card {
 
     pub(crate) fn post(&mut self, works: &[Work]) {
         let doorbell = self.write_sends(works);
+        self.ring(doorbell);
+    }
+
+    pub(crate) fn post_fenced(&mut self, work: Work) {
+        let doorbell = self.write_chain(&[work], true);
         self.ring(doorbell);
     }
 

@@ -12,7 +12,7 @@ use crate::card::{Card, DATA, KEY, QP, Work};
 use crate::setup::{FIRST_PSN, MTU, is, pair, pair_with};
 
 /// A packet from LID 2 to LID 1, `offset` past the first PSN, with the extensions that it needs.
-fn headers(operation: Operation, offset: u32) -> Headers {
+pub(crate) fn headers(operation: Operation, offset: u32) -> Headers {
     let bth = Bth::new(
         Opcode::new(Service::Rc, operation),
         PKey::DEFAULT,
@@ -29,7 +29,7 @@ fn headers(operation: Operation, offset: u32) -> Headers {
     }
 }
 
-fn forge(from: &Card, headers: &Headers, length: u32) {
+pub(crate) fn forge(from: &Card, headers: &Headers, length: u32) {
     let packet = Packet::with_payload(headers, &vec![1; length as usize]);
     assert!(
         from.fabric
