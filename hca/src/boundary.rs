@@ -258,7 +258,9 @@ impl Caller<'_> {
         shared: usize,
         records: usize,
     ) -> Result<(), Error> {
-        *memory = (self.privileged).allocate(self.id, purpose, shared, records)?;
+        *memory = self
+            .privileged
+            .allocate(self.id, purpose, shared, records)?;
         Ok(())
     }
 

@@ -79,6 +79,12 @@ impl<M: Mapping> EventQueue<M> {
         self.entries.size()
     }
 
+    /// Whether it is armed and has no event.
+    #[inline(always)]
+    pub(super) fn is_idle(&self) -> bool {
+        self.fired == 0 && self.entries.oldest(self.page.bus()).is_none()
+    }
+
     /// Takes the oldest event.
     #[inline(always)]
     pub(super) fn take(&mut self) -> Option<Eqe> {

@@ -73,7 +73,26 @@ impl<P: Platform> Hca<P> {
     /// [`Event::DeviceFatal`] comes once, when the card has been halted for a [fault](Hca::fault).
     ///
     /// [`Wake::CONTROL`]: crate::Wake::CONTROL
+    #[inline]
     pub fn poll_event(&mut self, now: Instant) -> Option<Event> {
+        // On 32-bit targets, where code is dearer, there is no short cut.
+        if cfg!(target_pointer_width = "64") && self.is_idle(now) {
+            return None;
+        }
+        self.attend(now)
+    }
+
+    #[inline(always)]
+    fn is_idle(&mut self, now: Instant) -> bool {
+        let (interrupts, cq) = (self.events.interrupts.as_ref(), self.management.cq);
+        self.poll_at().is_some_and(|due| now < due)
+            && self.events.queue.is_idle()
+            && interrupts.is_none_or(|it| it.queue.is_idle())
+            && self.management.group.is_empty(cq)
+    }
+
+    #[cfg_attr(target_pointer_width = "64", inline(never))]
+    fn attend(&mut self, now: Instant) -> Option<Event> {
         if now >= self.events.next_check {
             self.events.next_check = now + HEALTH_INTERVAL;
             let _ = self.card.firmware.check_health();
@@ -93,6 +112,7 @@ impl<P: Platform> Hca<P> {
     }
 
     /// When [`Hca::poll_event`] has work that no interrupt will announce. Only a halted card has none.
+    #[inline]
     pub fn poll_at(&self) -> Option<Instant> {
         let [first, second] = &self.management.ports;
         let is_due = match self.fault() {

@@ -111,14 +111,12 @@ impl<P: Platform> Hca<P> {
                     card.plan.card.limits.node_guid,
                     card.plan.info
                 );
-                Ok(whole(
-                    Self {
-                        card,
-                        management,
-                        events,
-                    },
-                    rest,
-                ))
+                let hca = Self {
+                    card,
+                    management,
+                    events,
+                };
+                Ok(whole(hca, rest))
             }
             // SAFETY: whatever referred to the card's memory has been dropped.
             Err(error) => Err(error.returning(unsafe { Card::dismantle(card) })),

@@ -339,7 +339,8 @@ impl<P: Platform> Card<P> {
             return;
         };
         self.free_blocks.free(index, 1);
-        (self.free_segments).free(block.segment as usize, block.segments as usize);
+        self.free_segments
+            .free(block.segment as usize, block.segments as usize);
         let platform = &mut self.firmware.platform;
         if let (true, Some(usage), Some(start)) = (free, block.kind.usage(), block.start) {
             // SAFETY: it was allocated so, and the caller vouches for the rest.

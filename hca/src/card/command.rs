@@ -117,7 +117,9 @@ impl<P: Platform> Firmware<P> {
         if !input.is_empty() {
             addresses[0] = self.fill(|_, mailbox| {
                 mailbox[..MESSAGE_BYTES].fill(0);
-                (input.write_to_prefix(mailbox)).map_err(|_| Error::TooLarge)?;
+                input
+                    .write_to_prefix(mailbox)
+                    .map_err(|_| Error::TooLarge)?;
                 Ok(MESSAGE_BYTES)
             })?;
         }
@@ -130,7 +132,9 @@ impl<P: Platform> Firmware<P> {
             unsafe {
                 let (mailbox, length) = (start.add(PAGE_SIZE), output.len().min(MESSAGE_BYTES));
                 self.registers.bus().sync_for_cpu(mailbox, length);
-                (mailbox.as_ptr()).copy_to_nonoverlapping(output.as_mut_ptr(), length);
+                mailbox
+                    .as_ptr()
+                    .copy_to_nonoverlapping(output.as_mut_ptr(), length);
             }
         }
         Ok(())
@@ -191,7 +195,8 @@ impl<P: Platform> Firmware<P> {
     /// A word of the last command's immediate result, of which the high one is first.
     #[inline(always)]
     pub(super) fn result(&self, word: usize) -> u32 {
-        (self.registers).read(register::HCR + offset_of!(Hcr, output) + 4 * word)
+        self.registers
+            .read(register::HCR + offset_of!(Hcr, output) + 4 * word)
     }
 
     /// Waits until the card can take a command, and says how the last one ended. A card that never

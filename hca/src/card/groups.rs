@@ -78,12 +78,9 @@ impl<P: Platform> Card<P> {
     }
 
     pub(crate) fn has_user_groups(&self) -> bool {
-        // The management group is always open.
-        self.groups
-            .iter()
-            .filter(|entry| entry.identity != 0)
-            .count()
-            > 1
+        let open = self.groups.iter().filter(|entry| entry.identity != 0);
+        // One is the management group.
+        open.count() > 1
     }
 
     pub(crate) fn open_group(
@@ -132,10 +129,8 @@ impl<P: Platform> Card<P> {
             first[class as usize] = self.claim_numbers(owner, class, counts[class as usize])?;
         }
         let page = self.map_page(self.page(owner))?;
-        Ok((
-            page,
-            self.allocate_records(owner, group::table_bytes(profile))?,
-        ))
+        let tables = self.allocate_records(owner, group::table_bytes(profile))?;
+        Ok((page, tables))
     }
 
     /// Takes back everything that a group has. Its pools are leaked, since buffers may be out.

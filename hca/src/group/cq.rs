@@ -223,6 +223,12 @@ impl<M: Mapping> Group<M> {
         Ok(self.cqs.get(cq.0)?.capacity())
     }
 
+    #[inline(always)]
+    pub(crate) fn is_empty(&mut self, cq: Cq) -> bool {
+        let record = self.cqs.find(cq.0);
+        record.is_some_and(|it| it.now.entries.oldest(self.page.bus()).is_none())
+    }
+
     /// How many completions wait, without taking any (WinOF's `count_cqe`).
     pub fn count(&mut self, cq: Cq) -> Result<u32, Error> {
         Ok(self.tally(cq, u32::MAX)?.0)

@@ -87,7 +87,7 @@ pub(super) struct QpRecord {
     srq: Option<Srq>,
     pub(super) send: Ring,
     pub(super) receive: Ring,
-    cqs: Option<[Cq; 2]>,
+    cqs: [Handle; 2],
     memory: Memory,
 }
 
@@ -105,7 +105,7 @@ impl Record for QpRecord {
         responder_resources: 0,
         generation: 0,
         stamp: 0,
-        cqs: None,
+        cqs: [Handle::VACANT; 2],
         srq: None,
         memory: Memory::VACANT,
     };
@@ -248,7 +248,7 @@ impl<M: Mapping> Group<M> {
         };
         let (record, handle, place) = self.qps.vacancy()?;
         (record.service, record.srq) = (config.service, config.srq);
-        record.cqs = Some([config.send_cq, config.receive_cq]);
+        record.cqs = [config.send_cq.0, config.receive_cq.0];
         let (receive, send, memory) = (&mut record.receive, &mut record.send, &mut record.memory);
         receive.shape = receive_shape(&capacity);
         send.shape = send_shape(config.service, &capacity, &receive.shape);
@@ -271,10 +271,7 @@ impl<M: Mapping> Group<M> {
         record.stamp = handle.stamp.get();
         record.vector_offset = (send.shape.stride() - size_of::<AddressVectorEntry>()) as u16;
         receive::prepare(receive, true, self.page.bus());
-        for slot in send.slots() {
-            if code != ServiceCode::UD {
-                break;
-            }
+        for slot in send.slots().take_while(|_| code == ServiceCode::UD) {
             let vector = slot.address().get() + u32::from(record.vector_offset);
             let segment = DatagramSegment::new(memory.key, vector.into(), Qpn::new(0), QKey(0));
             // SAFETY: a datagram queue pair's WQEs have room for the segment.
@@ -313,9 +310,8 @@ impl<M: Mapping> Group<M> {
     ) -> Result<(), Error> {
         let (caller, bus) = (&mut self.caller(privileged), self.page.bus());
         let record = self.qps.get(qp.0)?;
-        let cqs = record.cqs.as_ref().map_or(&[][..], |cqs| cqs);
-        for cq in cqs {
-            self.cqs.get(cq.0)?.settle(caller, bus)?;
+        for &cq in &record.cqs {
+            self.cqs.get(cq)?.settle(caller, bus)?;
         }
         let mut request = QpRequest {
             number: record.number,
@@ -325,8 +321,8 @@ impl<M: Mapping> Group<M> {
         let srq = record.srq.and_then(|srq| self.srqs.find(srq.0));
         let mut shared = srq.map(|srq| &mut srq.ring);
         let others = shared.as_ref().and_then(|ring| ring.next_to_drain());
-        for cq in cqs {
-            let cq = self.cqs.get(cq.0)?;
+        for &cq in &record.cqs {
+            let cq = self.cqs.get(cq)?;
             cq.purge(record.qpn, shared.as_deref_mut(), bus);
             if request.halted == 0 {
                 cq.report(&self.page);

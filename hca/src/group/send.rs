@@ -126,7 +126,7 @@ impl<M: Mapping> Group<M> {
         }
     }
 
-    /// Sends `packet` as it stands, from QP0 or QP1. The card wants inline bytes in place of its ICRC.
+    /// Sends `packet` as it stands, from QP0 or QP1. The card wants inline bytes for its ICRC.
     pub(crate) fn send_packet(
         &mut self,
         qp: Qp,

@@ -15,6 +15,14 @@ pub(super) struct Handle {
     pub(super) stamp: NonZeroU32,
 }
 
+impl Handle {
+    /// It names no record.
+    pub(super) const VACANT: Self = Self {
+        index: u32::MAX,
+        stamp: NonZeroU32::MAX,
+    };
+}
+
 pub(super) trait Record {
     const VACANT: Self;
     const RESOURCE: Resource;

@@ -82,7 +82,8 @@ impl<M: Mapping> Group<M> {
         let bytes = stride.checked_mul(count).ok_or(Error::TooLarge)?;
         let records = Records::<usize>::bytes(count);
         let mut memory = Memory::VACANT;
-        (self.caller(privileged)).allocate(&mut memory, Purpose::Buffers, bytes, records)?;
+        self.caller(privileged)
+            .allocate(&mut memory, Purpose::Buffers, bytes, records)?;
         // SAFETY: the records were allocated for this table.
         let mut carver = unsafe { Carver::new(memory.records) };
         Ok(Pool {

@@ -55,6 +55,7 @@ pub const VERBS: &[Root] = roots![
     <Region<Volatile> as verbs::Region>::write,
     Card::create_cq,
     Group::<Volatile>::resize_cq,
+    // A caller of that passes the `Hca`, which brings the privileged half of every verb.
     <Hca<Board> as Privileged>::allocate,
     <Hca<Board> as Privileged>::release,
     <Hca<Board> as Privileged>::call,

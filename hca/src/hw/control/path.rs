@@ -27,17 +27,20 @@ impl QpPath {
     #[inline(never)]
     pub(crate) fn new(route: &AddressVector) -> Self {
         let mut path = Self::default();
-        path.link = (path.link)
+        path.link = path
+            .link
             .with_path_bits(route.path_bits)
             .with_lid(route.lid);
         path.limits.set_static_rate(static_rate(route.rate));
         path.class.set_service_level(route.service_level);
         if let Some(global) = &route.global {
             path.link.set_global(true);
-            path.limits = (path.limits)
+            path.limits = path
+                .limits
                 .with_gid_index(global.source_index)
                 .with_hop_limit(global.hop_limit);
-            path.class = (path.class)
+            path.class = path
+                .class
                 .with_traffic_class(global.traffic_class)
                 .with_flow_label(global.flow_label);
             path.gid = global.gid;
