@@ -10,6 +10,7 @@ mod layout;
 mod liar;
 mod lifecycle;
 mod node;
+mod payloads;
 mod portable;
 mod ports;
 mod posting;
