@@ -46,9 +46,9 @@ use crate::records::{Carver, Kept, Records};
 /// One doorbell page and protection domain, with its queues and their records.
 ///
 /// It borrows nothing and takes no lock, so give each core its own. Posting and polling never
-/// block. Verbs that need the firmware take the [`Privileged`](crate::boundary::Privileged) half,
-/// which is normally `&mut` the [`Hca`](crate::Hca) that opened the group; one that fails leaves
-/// things as they were. Dropping a group leaks its memory.
+/// block. Verbs that need the firmware take the [`Privileged`] half, which is normally `&mut` the
+/// [`Hca`](crate::Hca) that opened the group; one that fails leaves things as they were. Dropping a
+/// group leaks its memory.
 #[derive(Debug)]
 // Small CPUs reach the first fields with shorter instructions.
 #[repr(C)]
