@@ -15,6 +15,20 @@ pub trait Bus: Send {
     /// drivers poll on that byte.
     fn write(&mut self, address: u64, from: &[u8]) -> Result<(), BusFault>;
 
+    /// One [`Bus::read`] that fills each of `parts` in turn.
+    fn read_parts(&mut self, mut address: u64, parts: &mut [&mut [u8]]) -> Result<(), BusFault> {
+        parts
+            .iter_mut()
+            .try_for_each(|part| self.read(advance(&mut address, part), part))
+    }
+
+    /// One [`Bus::write`] of each of `parts` in turn.
+    fn write_parts(&mut self, mut address: u64, parts: &[&[u8]]) -> Result<(), BusFault> {
+        parts
+            .iter()
+            .try_for_each(|part| self.write(advance(&mut address, part), part))
+    }
+
     /// Replaces the aligned word at `address` by `change` of it, and returns what it was.
     ///
     /// The chip promises atomicity only among its own operations, which this default gives.
@@ -34,4 +48,9 @@ pub trait Bus: Send {
 
     /// Raises or lowers the INTx line.
     fn set_line(&mut self, raised: bool);
+}
+
+/// Moves `address` over `part`, and returns where it was.
+fn advance(address: &mut u64, part: &[u8]) -> u64 {
+    std::mem::replace(address, address.wrapping_add(part.len() as u64))
 }

@@ -1,6 +1,7 @@
 //! Everything that queue pairs share.
 
 use tavor_hca::hw::control::InitHca;
+use tavor_hca::hw::queue::WqeSize;
 
 use super::ChipConfig;
 use super::checker::Log;
@@ -26,7 +27,7 @@ pub(super) struct Engine {
     /// What INIT_HCA gave, or zeros.
     pub layout: InitHca,
     /// Where a WQE is read when its doorbell rings.
-    pub scratch: Vec<u8>,
+    pub scratch: [u8; 64 * WqeSize::UNIT],
     pub log: Log,
 }
 
@@ -43,7 +44,7 @@ impl Engine {
             schedule: Schedule::default(),
             allowance: Allowance::new(config.limits.log_queue_depth),
             layout: InitHca::default(),
-            scratch: Vec::new(),
+            scratch: [0; _],
             log: Log::default(),
         }
     }

@@ -5,7 +5,7 @@ use tavor_ib::{Instant, Lid, PortNumber, PortState};
 
 use super::{Chip, Health, PORTS};
 use crate::agent::{Agent, Datagram, Event};
-use crate::fabric::{Burst, Context, Node, Packet, Passage};
+use crate::fabric::{Burst, Cargo, Context, Node, Packet, Passage};
 
 /// Bounds one call of [`Node::work`], even when its packets never reach the fabric.
 const WORK_PER_STEP: u32 = 64;
@@ -85,7 +85,8 @@ impl Chip {
                 destination: trap.source,
                 ..trap
             };
-            self.accept_own(now, port, &Packet::with_payload(&trap.headers(), &trap.mad));
+            let trap = Packet::with_payload(&trap.headers(), &trap.mad);
+            self.accept_own(now, port, &Cargo::Packet(trap));
         }
     }
 
@@ -105,8 +106,8 @@ impl Chip {
 
     #[inline(always)]
     fn loop_back(&mut self, now: Instant) {
-        while let Some((port, packet)) = self.engine.schedule.looped.pop_front() {
-            self.accept_own(now, port, &packet);
+        while let Some((port, cargo)) = self.engine.schedule.looped.pop_front() {
+            self.accept_own(now, port, &cargo);
         }
     }
 }

@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, VecDeque};
 
 use tavor_ib::{Instant, PortNumber, Qpn};
 
-use crate::fabric::Packet;
+use crate::fabric::Cargo;
 
 #[derive(Default)]
 pub(super) struct Schedule {
@@ -13,9 +13,7 @@ pub(super) struct Schedule {
     /// Those that owe an ACK or NAK. One covers a whole burst, and none waits its turn.
     pub owing: Vec<Qpn>,
     /// Packets that a port has sent to itself.
-    pub looped: VecDeque<(PortNumber, Packet)>,
-    /// Empty, but for a moment while a run of packets is made.
-    pub middles: Vec<Packet>,
+    pub looped: VecDeque<(PortNumber, Cargo)>,
     alarms: BTreeSet<(Instant, Qpn)>,
     soonest: Option<Instant>,
 }

@@ -6,16 +6,17 @@ use tavor_ib::PortNumber;
 use tavor_ib::packet::Lrh;
 use zerocopy::IntoBytes;
 
-use super::Packet;
 use super::network::InFlight;
+use super::train::{Cargo, Cars};
 use crate::agent::Traffic;
 
 /// One packet or more, in order, that agree in lane, service level and DLID, and so meet the same
 /// decisions in a switch. Each has the length that its LRH claims.
 #[derive(Clone, Copy)]
 pub struct Burst<'a> {
-    flights: &'a [InFlight],
+    flights: &'a [InFlight<Cargo>],
     lrh: Lrh,
+    count: usize,
     bytes: usize,
 }
 
@@ -33,22 +34,22 @@ pub enum Passage {
 impl<'a> Burst<'a> {
     /// The burst at the front of `queue`, unless the first packet has the wrong length.
     #[inline(always)]
-    pub(super) fn leading(queue: &'a VecDeque<InFlight>) -> Option<Self> {
+    pub(super) fn leading(queue: &'a VecDeque<InFlight<Cargo>>) -> Option<Self> {
         let route = |lrh: Lrh| lrh.as_bytes().first_chunk::<4>().copied();
         let flights = queue.as_slices().0;
         let first = flights.first()?;
-        let (lrh, mut count, mut bytes) = (first.packet.lrh(), 0, 0);
+        let (lrh, mut entries, mut count, mut bytes) = (first.packet.lrh(), 0, 0, 0);
         for flight in flights {
-            let (own, length) = (flight.packet.lrh(), flight.packet.wire_len());
+            let (own, (packets, length)) = (flight.packet.lrh(), flight.packet.size());
             if !flight.follows(first) || route(own) != route(lrh) || own.wire_len() != length {
                 break;
             }
-            (count, bytes) = (count + 1, bytes + length);
+            (entries, count, bytes) = (entries + 1, count + packets, bytes + packets * length);
         }
-        let flights = &flights[..count];
-        (count > 0).then_some(Self {
-            flights,
+        (entries > 0).then_some(Self {
+            flights: &flights[..entries],
             lrh,
+            count,
             bytes,
         })
     }
@@ -62,20 +63,24 @@ impl<'a> Burst<'a> {
     /// The packets.
     #[inline]
     pub fn packets(&self) -> Packets<'a> {
-        Packets(self.flights)
+        Packets {
+            current: Cars::default(),
+            later: self.flights,
+            count: self.count,
+        }
     }
 
     /// What it adds to a port's counters.
     #[inline]
     pub fn traffic(&self) -> Traffic {
         let multicast = self.lrh.destination().is_multicast();
-        Traffic::of(self.flights.len(), self.bytes, multicast)
+        Traffic::of(self.count, self.bytes, multicast)
     }
 
-    /// The packets' length on the wire.
+    /// Its entries in the queue, its packets, and their length on the wire.
     #[inline]
-    pub(super) fn bytes(&self) -> usize {
-        self.bytes
+    pub(super) fn size(&self) -> (usize, usize, usize) {
+        (self.flights.len(), self.count, self.bytes)
     }
 }
 
@@ -85,29 +90,48 @@ impl std::fmt::Debug for Burst<'_> {
     }
 }
 
-/// What is left of a [`Burst`].
+/// What is left of a [`Burst`]: each packet, from its LRH through its VCRC.
 #[derive(Clone, Default)]
-pub struct Packets<'a>(&'a [InFlight]);
+pub struct Packets<'a> {
+    current: Cars<'a>,
+    later: &'a [InFlight<Cargo>],
+    count: usize,
+}
 
-impl Packets<'_> {
-    /// Passes over the next `count` packets.
+impl<'a> Packets<'a> {
     #[inline]
-    pub(crate) fn pass(&mut self, count: usize) {
-        self.0 = self.0.get(count..).unwrap_or_default();
+    pub(crate) fn of(cargo: &'a Cargo) -> Self {
+        Self {
+            current: cargo.cars(),
+            later: &[],
+            count: cargo.size().0,
+        }
+    }
+
+    /// Takes the next packet only if `pick` makes something of it.
+    #[inline(always)]
+    pub(crate) fn next_map<T>(&mut self, pick: impl FnOnce(&'a [u8]) -> Option<T>) -> Option<T> {
+        if self.current.is_empty() {
+            self.current = self.later.split_off_first()?.packet.cars();
+        }
+        let mut rest = self.current;
+        let picked = pick(rest.next()?)?;
+        (self.current, self.count) = (rest, self.count - 1);
+        Some(picked)
     }
 }
 
 impl<'a> Iterator for Packets<'a> {
-    type Item = &'a Packet;
+    type Item = &'a [u8];
 
-    #[inline]
-    fn next(&mut self) -> Option<&'a Packet> {
-        Some(&self.0.split_off_first()?.packet)
+    #[inline(always)]
+    fn next(&mut self) -> Option<&'a [u8]> {
+        self.next_map(Some)
     }
 
     #[inline]
     fn size_hint(&self) -> (usize, Option<usize>) {
-        (self.0.len(), Some(self.0.len()))
+        (self.count, Some(self.count))
     }
 }
 

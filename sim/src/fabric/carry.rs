@@ -34,7 +34,7 @@ impl Fabric {
             .watch
             .is_none()
             .then(|| Burst::leading(&network.sent))??;
-        let (count, bytes) = (burst.packets().len(), burst.bytes());
+        let (entries, count, bytes) = burst.size();
         let (mut to, mut crossings) = (network.sent[0].to(), network.longest_trip());
         let declined = loop {
             if crossings == 0 {
@@ -54,22 +54,20 @@ impl Fabric {
                 Passage::Declined => break true,
             }
         };
-        if !declined && count == network.sent.len() {
-            network.sent.clear();
-            return Some((count, bytes));
-        }
-        for _ in 0..count {
-            let packet = self.network.sent.pop_front()?.packet;
-            if declined {
+        if declined {
+            for _ in 0..count {
+                let packet = self.network.take_first()?.packet;
                 self.carry(InFlight::new(to, packet), crossings);
             }
+        } else {
+            network.discard(entries, count);
         }
         Some((count, bytes))
     }
 
     #[inline(never)]
     fn carry_first(&mut self) -> (usize, usize) {
-        let Some(flight) = self.network.sent.pop_front() else {
+        let Some(flight) = self.network.take_first() else {
             return (0, 0);
         };
         let bytes = flight.packet.wire_len();

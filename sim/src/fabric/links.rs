@@ -86,9 +86,7 @@ impl Fabric {
         self.edit(end, |port| port.up = up);
         self.edit(peer, |port| port.up = up);
         if !up {
-            self.network
-                .sent
-                .retain(|flight| flight.to() != end && flight.to() != peer);
+            self.network.discard_to([end, peer]);
         }
         for end in [end, peer] {
             self.call(end.node, |node, cx| node.link_changed(cx, end.port, up));

@@ -39,6 +39,7 @@ mod recording;
 mod shared;
 mod step;
 mod tap;
+mod train;
 mod watch;
 
 use tavor_ib::Instant;
@@ -53,6 +54,7 @@ pub use packet::Packet;
 pub use place::Place;
 pub use shared::{Background, FabricGuard, SharedFabric};
 pub use tap::Sighting;
+pub(crate) use train::{Cargo, Train};
 
 /// A simulated subnet.
 ///

@@ -4,10 +4,10 @@ use std::collections::VecDeque;
 
 use tavor_ib::{Instant, PortNumber};
 
-use super::{Endpoint, NodeId, Packet};
+use super::{Cargo, Endpoint, NodeId, Packet};
 
 /// How many packets may be queued before senders are asked to pause. Their buffers fit in a cache.
-pub(super) const BURST: usize = 32;
+pub(super) const BURST: usize = 64;
 /// How many packets may be queued at all. Only answers to a flood of multicast come near it.
 pub(super) const QUEUE_LIMIT: usize = 16_384;
 /// The most links on a route: 63 directed hops, and as many again by LID.
@@ -31,18 +31,18 @@ pub(super) enum LinkRequest {
 
 /// A packet on its way to a port.
 #[derive(Clone)]
-pub(super) struct InFlight {
+pub(super) struct InFlight<T = Packet> {
     /// The node, the port above it, and [`Self::RESUMED`]. As one word they travel in a register;
     /// as fields they are stored narrow and loaded wide, which stalls the processor at every hop.
     label: u64,
-    pub packet: Packet,
+    pub packet: T,
 }
 
-impl InFlight {
+impl<T> InFlight<T> {
     const RESUMED: u64 = 1 << 40;
 
     #[inline]
-    pub(super) fn new(to: Endpoint, packet: Packet) -> Self {
+    pub(super) fn new(to: Endpoint, packet: T) -> Self {
         let label = u64::from(to.port.0) << 32 | u64::from(to.node.0);
         Self { label, packet }
     }
@@ -64,10 +64,14 @@ impl InFlight {
     pub(super) fn is_resumed(&self) -> bool {
         self.label & Self::RESUMED != 0
     }
+}
 
-    fn resumed(mut self) -> Self {
-        self.label |= Self::RESUMED;
-        self
+impl InFlight {
+    fn resumed(self) -> InFlight<Cargo> {
+        InFlight {
+            label: self.label | Self::RESUMED,
+            packet: Cargo::Packet(self.packet),
+        }
     }
 }
 
@@ -79,7 +83,9 @@ pub(super) struct Network {
     pub ports: Vec<Vec<Port>>,
     pub cables: usize,
     /// Packets on their first link, oldest first.
-    pub sent: VecDeque<InFlight>,
+    pub sent: VecDeque<InFlight<Cargo>>,
+    /// How many packets the trains in `sent` have, besides the first of each.
+    followers: usize,
     /// Copies of the one packet that is being carried through the switches.
     pub forwarded: Vec<InFlight>,
     /// How many more links that packet and its copies may cross.
@@ -95,6 +101,7 @@ impl Network {
             ports: Vec::new(),
             cables: 0,
             sent: VecDeque::new(),
+            followers: 0,
             forwarded: Vec::new(),
             crossings_left: 0,
             requests: VecDeque::new(),
@@ -120,19 +127,61 @@ impl Network {
         self.port(end).filter(|port| port.up)?.peer
     }
 
+    /// How many packets are on their first link.
+    #[inline]
+    pub(super) fn queued(&self) -> usize {
+        self.sent.len() + self.followers
+    }
+
     #[inline]
     pub(super) fn has_room(&self) -> bool {
-        self.sent.len() < BURST
+        self.queued() < BURST
     }
 
     #[inline(always)]
-    pub(super) fn send(&mut self, from: Endpoint, packets: impl Iterator<Item = Packet>) -> bool {
+    pub(super) fn send(&mut self, from: Endpoint, cargo: Cargo) -> bool {
         let to = self.reachable(from);
-        let Some(to) = to.filter(|_| self.sent.len() < QUEUE_LIMIT) else {
+        let Some(to) = to.filter(|_| self.queued() < QUEUE_LIMIT) else {
             return false;
         };
-        packets.for_each(|packet| self.sent.push_back(InFlight::new(to, packet)));
+        self.followers += cargo.size().0 - 1;
+        self.sent.push_back(InFlight::new(to, cargo));
         true
+    }
+
+    /// Takes the oldest packet, first breaking up its train if it has one.
+    pub(super) fn take_first(&mut self) -> Option<InFlight> {
+        let InFlight { label, packet } = self.sent.pop_front()?;
+        if let Cargo::Packet(packet) = packet {
+            return Some(InFlight { label, packet });
+        }
+        self.followers -= packet.size().0 - 1;
+        let others = self.sent.len();
+        packet.split(|packet| {
+            let packet = Cargo::Packet(packet);
+            self.sent.push_back(InFlight { label, packet });
+        });
+        self.sent.rotate_left(others);
+        self.take_first()
+    }
+
+    /// Drops the first `entries` of `sent`, which hold that many `packets`.
+    #[inline(always)]
+    pub(super) fn discard(&mut self, entries: usize, packets: usize) {
+        self.followers -= packets - entries;
+        for _ in 0..entries {
+            self.sent.pop_front();
+        }
+        if self.sent.is_empty() {
+            // Starting again at the front keeps the next burst in one piece.
+            self.sent.clear();
+        }
+    }
+
+    /// Drops the packets that are on their way to one of `ends`.
+    pub(super) fn discard_to(&mut self, ends: [Endpoint; 2]) {
+        self.sent.retain(|flight| !ends.contains(&flight.to()));
+        self.followers = self.sent.iter().map(|it| it.packet.size().0 - 1).sum();
     }
 
     /// Makes a packet that a fault held back or made the next to be delivered.

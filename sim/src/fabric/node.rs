@@ -6,7 +6,7 @@ use std::fmt;
 use tavor_ib::{Instant, PortNumber};
 
 use super::network::{LinkRequest, Network};
-use super::{Burst, Packet, Passage};
+use super::{Burst, Cargo, Packet, Passage};
 use crate::agent::{Agent, Event};
 
 /// A node of one fabric. A node that replaces another keeps its id.
@@ -105,17 +105,13 @@ impl Context<'_> {
     /// Returns false, and drops the packet, if the link is down or the fabric is flooded.
     #[inline]
     pub fn send(&mut self, port: PortNumber, packet: Packet) -> bool {
-        self.send_all(port, std::iter::once(packet))
+        self.send_cargo(port, Cargo::Packet(packet))
     }
 
-    /// [`Context::send`] for a few packets, all of which go or none.
+    /// [`Context::send`] for a packet or a train.
     #[inline(always)]
-    pub(crate) fn send_all(
-        &mut self,
-        port: PortNumber,
-        packets: impl Iterator<Item = Packet>,
-    ) -> bool {
-        self.network.send(self.node.port(port), packets)
+    pub(crate) fn send_cargo(&mut self, port: PortNumber, cargo: Cargo) -> bool {
+        self.network.send(self.node.port(port), cargo)
     }
 
     /// Passes on the packet that [`Node::receive`] was just given, or a copy of it, as a switch does.

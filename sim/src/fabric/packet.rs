@@ -4,7 +4,7 @@ use std::cell::Cell;
 use std::fmt;
 use std::mem::ManuallyDrop;
 
-use tavor_ib::packet::{Bth, CRC_LEN, Headers, Lrh, MAX_PACKET_LEN, Malformed, View};
+use tavor_ib::packet::{CRC_LEN, Headers, Lrh, MAX_PACKET_LEN, Malformed, View};
 use zerocopy::{FromBytes, IntoBytes};
 
 const CACHE_LINE: usize = 64;
@@ -79,23 +79,10 @@ impl Packet {
             })
     }
 
-    /// A packet like this one, which has `payload_len` bytes of payload and no extension headers,
-    /// but with `bth` and with the payload that `fill` writes.
+    /// The payload of a packet that was built with `len` bytes of it.
     #[inline(always)]
-    pub(crate) fn imitate<E>(
-        &self,
-        bth: Bth,
-        payload_len: usize,
-        fill: impl FnOnce(&mut [u8]) -> Result<(), E>,
-    ) -> Result<Self, E> {
-        let mut packet = Self::spanning(self.0.start.into(), self.wire_len());
-        let (headers, rest) = packet.0.bytes.split_at_mut(PAYLOAD_AT);
-        let line = PAYLOAD_AT - CACHE_LINE..PAYLOAD_AT;
-        headers[line.clone()].copy_from_slice(&self.0.bytes[line]);
-        headers[PAYLOAD_AT - Bth::LEN..].copy_from_slice(bth.as_bytes());
-        let (payload, trailer) = rest.split_at_mut(payload_len);
-        trailer[..CRC_LEN.next_power_of_two()].fill(0);
-        fill(payload).map(|()| packet)
+    pub(crate) fn new_payload(&mut self, len: usize) -> &mut [u8] {
+        &mut self.0.bytes[PAYLOAD_AT..][..len]
     }
 
     #[inline(always)]

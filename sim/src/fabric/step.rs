@@ -150,7 +150,7 @@ impl Fabric {
             let deadline = self.slots[id.index()].node.run(cx);
             self.agenda.schedule(id, deadline, self.network.now);
             // Sometimes the next node runs first, so that packets cross on the wire.
-            let may_wait = turn + 1 < count && self.network.sent.len() < BURST / 2;
+            let may_wait = turn + 1 < count && self.network.queued() < BURST / 2;
             if !(may_wait && self.network.random.bool()) {
                 longest_burst = longest_burst.max(self.deliver_sent());
             }

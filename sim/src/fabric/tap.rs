@@ -89,6 +89,6 @@ impl Fabric {
     /// if the link is down or the fabric is flooded.
     #[must_use = "the packet may have been dropped"]
     pub fn send_from(&mut self, from: Endpoint, packet: Packet) -> bool {
-        self.network.send(from, std::iter::once(packet))
+        self.network.send(from, super::Cargo::Packet(packet))
     }
 }

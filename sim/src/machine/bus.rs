@@ -1,11 +1,8 @@
 //! The machine as its card sees it: DMA and interrupts.
 
-use std::ops::Range;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU8, fence};
 use std::sync::{Arc, Mutex};
-
-use tavor_hca::platform::PAGE_SIZE;
 
 use super::page_table::PageTable;
 use super::{Quirks, lock};
@@ -51,56 +48,67 @@ impl Wires {
 /// the same lock, so a page that translates stays allocated until the transfer ends.
 pub(super) struct Slot(pub Arc<Wires>);
 
-impl Slot {
-    #[cold]
-    fn read_pages(&mut self, address: u64, into: &mut [u8]) -> Result<(), BusFault> {
-        pages(address, into.len())?.try_for_each(|(at, part)| self.read(at, &mut into[part]))
-    }
-
-    #[cold]
-    fn write_pages(&mut self, address: u64, from: &[u8]) -> Result<(), BusFault> {
-        pages(address, from.len())?.try_for_each(|(at, part)| self.write(at, &from[part]))
-    }
+/// # Safety
+///
+/// `memory` lies in a live allocation for the length of `into`.
+#[inline(always)]
+unsafe fn load(memory: *mut u8, into: &mut [u8]) {
+    // SAFETY: the caller promises that, and `into` is the model's own memory.
+    unsafe { memory.copy_to_nonoverlapping(into.as_mut_ptr(), into.len()) };
+    fence(Acquire);
 }
 
-/// Splits a transfer where pages end, into each part's address and its range in the transfer.
-/// One that lies in a single page has failed already.
-fn pages(
-    address: u64,
-    length: usize,
-) -> Result<impl Iterator<Item = (u64, Range<usize>)>, BusFault> {
-    let skew = address as usize % PAGE_SIZE;
-    let parts = (0..skew + length).step_by(PAGE_SIZE).map(move |start| {
-        let part = start.saturating_sub(skew)..length.min(start + PAGE_SIZE - skew);
-        (address.wrapping_add(part.start as u64), part)
-    });
-    (skew + length > PAGE_SIZE).then_some(parts).ok_or(BusFault)
+/// Stores the last byte last.
+///
+/// # Safety
+///
+/// `memory` lies in a live allocation for the length of `from`.
+#[inline(always)]
+unsafe fn store(memory: *mut u8, from: &[u8]) {
+    if let Some((&last, body)) = from.split_last() {
+        // SAFETY: the caller promises that, and `from` is the model's own memory.
+        unsafe {
+            memory.copy_from_nonoverlapping(body.as_ptr(), body.len());
+            AtomicU8::from_ptr(memory.add(body.len())).store(last, Release);
+        }
+    }
 }
 
 impl Bus for Slot {
     fn read(&mut self, address: u64, into: &mut [u8]) -> Result<(), BusFault> {
-        let Some(memory) = self.0.pages.span(address, into.len()) else {
-            return self.read_pages(address, into);
-        };
-        // SAFETY: the bytes lie within a live allocation, and `into` is the model's own memory.
-        unsafe { (memory.as_ptr()).copy_to_nonoverlapping(into.as_mut_ptr(), into.len()) };
-        fence(Acquire);
+        let memory = self.0.pages.span(address, into.len()).ok_or(BusFault)?;
+        // SAFETY: a span is of one live allocation.
+        unsafe { load(memory, into) };
         Ok(())
     }
 
     fn write(&mut self, address: u64, from: &[u8]) -> Result<(), BusFault> {
         self.0.activity.store(true, Relaxed);
-        let Some(memory) = self.0.pages.span(address, from.len()) else {
-            return self.write_pages(address, from);
-        };
-        if let Some((&last, body)) = from.split_last() {
-            // SAFETY: the bytes lie within a live allocation, and `from` is the model's own memory.
-            unsafe {
-                memory
-                    .as_ptr()
-                    .copy_from_nonoverlapping(body.as_ptr(), body.len());
-                AtomicU8::from_ptr(memory.as_ptr().add(body.len())).store(last, Release);
-            }
+        let memory = self.0.pages.span(address, from.len()).ok_or(BusFault)?;
+        // SAFETY: a span is of one live allocation.
+        unsafe { store(memory, from) };
+        Ok(())
+    }
+
+    fn read_parts(&mut self, address: u64, parts: &mut [&mut [u8]]) -> Result<(), BusFault> {
+        let length = parts.iter().map(|part| part.len()).sum();
+        let mut memory = self.0.pages.span(address, length).ok_or(BusFault)?;
+        for part in parts {
+            // SAFETY: the span has room for every part.
+            unsafe { load(memory, part) };
+            memory = memory.wrapping_add(part.len());
+        }
+        Ok(())
+    }
+
+    fn write_parts(&mut self, address: u64, parts: &[&[u8]]) -> Result<(), BusFault> {
+        self.0.activity.store(true, Relaxed);
+        let length = parts.iter().map(|part| part.len()).sum();
+        let mut memory = self.0.pages.span(address, length).ok_or(BusFault)?;
+        for part in parts {
+            // SAFETY: the span has room for every part.
+            unsafe { store(memory, part) };
+            memory = memory.wrapping_add(part.len());
         }
         Ok(())
     }

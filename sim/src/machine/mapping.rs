@@ -47,15 +47,11 @@ impl MachineMapping {
     #[inline]
     fn store<const WIDTH: usize>(&self, offset: usize, bytes: [u8; WIDTH]) {
         let address = self.address(offset, WIDTH);
-        self.boot.chip(|chip| match chip.locate(address) {
-            Some((Bar::Registers, offset)) if self.boot.reaches_registers() => {
-                chip.bar_write(Bar::Registers, offset, &bytes);
-                if offset == register::RESET as u64 {
-                    self.boot.reset_bridge();
-                }
-            }
-            Some((Bar::Registers, _)) | None => {}
-            Some((bar, offset)) => chip.bar_write(bar, offset, &bytes),
+        self.boot.chip(|chip| {
+            let (bar, offset) = chip.locate(address).filter(|_| self.boot.reaches_bars())?;
+            chip.bar_write(bar, offset, &bytes);
+            (bar == Bar::Registers && offset == register::RESET as u64)
+                .then(|| self.boot.reset_bridge())
         });
         self.let_card_run();
     }
@@ -93,7 +89,7 @@ unsafe impl Mapping for MachineMapping {
         let (address, mut word) = (self.address(offset, 4), [0xff; 4]);
         self.boot.chip(|chip| {
             if let Some((bar, offset)) = chip.locate(address)
-                && self.boot.reaches_registers()
+                && self.boot.reaches_bars()
             {
                 chip.bar_read(bar, offset, &mut word);
             }

@@ -34,7 +34,7 @@ struct Parts {
     quirks: Quirks,
     wires: Arc<bus::Wires>,
     memory: Mutex<memory::Memory>,
-    bridge: Option<Mutex<pci::Bridge>>,
+    bridge: Option<pci::Bridge>,
     /// Counts [`Machine::platform`] calls, so that an earlier boot's driver can do no harm.
     boot: AtomicU32,
     /// One more than the allocations that succeed before one fails; 0 if none is to fail.
@@ -63,7 +63,7 @@ impl Machine {
             quirks: config.quirks,
             wires,
             memory: Mutex::default(),
-            bridge: pci::Bridge::for_part(config.part).map(Mutex::new),
+            bridge: pci::Bridge::for_part(config.part),
             boot: AtomicU32::new(0),
             failing_allocation: AtomicUsize::new(0),
         })))

@@ -48,21 +48,17 @@ impl PageTable {
         leaf[page.0 % LEAF_PAGES].store(memory.map_or(ptr::null_mut(), NonNull::as_ptr), Release);
     }
 
-    /// The first of `length` bytes at `address`, if they lie together in memory and in two pages at
-    /// most. Such pages are of one allocation, since an unmapped page follows each on the bus.
+    /// The first of `length` bytes at `address`, if they are all mapped. They are then of one
+    /// allocation and lie together in memory, since an unmapped page follows each run on the bus.
     #[inline(always)]
-    pub(super) fn span(&self, address: u64, length: usize) -> Option<NonNull<u8>> {
-        let (first, room) = self.translate(address)?;
-        let continues = || {
-            let (next, more) = self.translate(address + room as u64)?;
-            (next.addr().get() == first.addr().get() + room && length - room <= more)
-                .then_some(first)
-        };
-        if length <= room {
-            Some(first)
-        } else {
-            continues()
+    pub(super) fn span(&self, address: u64, length: usize) -> Option<*mut u8> {
+        let (first, mut found) = self.translate(address)?;
+        while found < length {
+            let (next, more) = self.translate(address + found as u64)?;
+            (next.addr().get() == first.addr().get() + found).then_some(())?;
+            found += more;
         }
+        Some(first.as_ptr())
     }
 
     /// The byte at `address`, and how many bytes there are from it to the end of its page.

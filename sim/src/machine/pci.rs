@@ -1,9 +1,12 @@
 //! Configuration space: the card, and the bridge that an MT23108 sits behind.
 
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::Relaxed;
+
 use pci_types::{ConfigRegionAccess, PciAddress};
 use tavor_hca::hw::control::pci;
 
-use super::{Boot, lock};
+use super::Boot;
 use crate::chip::Part;
 
 const COMMAND: u16 = 0x04;
@@ -36,25 +39,27 @@ const BRIDGE: [(u16, u32, u32, u32); 14] = [
     (0x7c, 0x0010, 0xffff_0000, 0x0010_0000),
 ];
 
-/// The writable bits of each of [`BRIDGE`]'s registers.
-pub(super) struct Bridge([u32; BRIDGE.len()]);
+/// The writable bits of each of [`BRIDGE`]'s registers. The fabric's lock orders their uses.
+pub(super) struct Bridge([AtomicU32; BRIDGE.len()]);
 
 impl Bridge {
     pub(super) fn for_part(part: Part) -> Option<Self> {
-        (part == Part::Mt23108).then(|| Self(BRIDGE.map(|(.., set)| set)))
+        (part == Part::Mt23108).then(|| Self(BRIDGE.map(|(.., set)| set.into())))
     }
 
+    #[inline(always)]
     fn index(offset: u16) -> Option<usize> {
         BRIDGE.iter().position(|register| register.0 == offset)
     }
 
+    #[inline(always)]
     fn read(&self, offset: u16) -> u32 {
-        Self::index(offset).map_or(0, |index| BRIDGE[index].1 | self.0[index])
+        Self::index(offset).map_or(0, |index| BRIDGE[index].1 | self.0[index].load(Relaxed))
     }
 
-    fn write(&mut self, offset: u16, value: u32) {
+    fn write(&self, offset: u16, value: u32) {
         if let Some(index) = Self::index(offset) {
-            self.0[index] = value & BRIDGE[index].2;
+            self.0[index].store(value & BRIDGE[index].2, Relaxed);
         }
     }
 
@@ -62,6 +67,7 @@ impl Bridge {
         self.read(BUS_NUMBERS).to_le_bytes()[1] == CARD_BUS
     }
 
+    #[inline]
     fn passes_memory(&self) -> bool {
         self.read(COMMAND) & MEMORY_AND_MASTER == MEMORY_AND_MASTER && self.read(MEMORY_WINDOW) != 0
     }
@@ -79,22 +85,19 @@ impl Boot {
         PciAddress::new(0, 0, 4, 0)
     }
 
-    /// Whether a register access gets as far as the card.
-    pub(super) fn reaches_registers(&self) -> bool {
+    /// Whether an access to a BAR gets as far as the card.
+    #[inline]
+    pub(super) fn reaches_bars(&self) -> bool {
         self.bridge(|bridge| bridge.passes_memory()).unwrap_or(true)
     }
 
     /// The card's reset reaches its bridge, which the driver must then restore.
     pub(super) fn reset_bridge(&self) {
-        self.bridge(|bridge| bridge.0.fill(0));
+        self.bridge(|bridge| bridge.0.iter().for_each(|it| it.store(0, Relaxed)));
     }
 
-    fn bridge<R>(&self, action: impl FnOnce(&mut Bridge) -> R) -> Option<R> {
-        self.machine
-            .0
-            .bridge
-            .as_ref()
-            .map(|bridge| action(&mut lock(bridge)))
+    fn bridge<R>(&self, action: impl FnOnce(&Bridge) -> R) -> Option<R> {
+        self.machine.0.bridge.as_ref().map(action)
     }
 
     fn reaches_card_at(&self, address: PciAddress) -> bool {

@@ -11,7 +11,7 @@ fn a_stream_arrives_in_order_and_in_bounded_steps() {
     let (mut fabric, a, b) = pair(0);
     queue(&mut fabric, a, 0..1000);
     fabric.step();
-    assert_eq!(probe(&mut fabric, b).inbox.len(), 32);
+    assert_eq!(probe(&mut fabric, b).inbox.len(), 64);
     fabric.run_until_idle();
     assert_eq!(arrivals(&mut fabric, b), Vec::from_iter(0..1000));
     assert!(fabric.now() > Instant::ZERO);

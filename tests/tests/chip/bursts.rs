@@ -118,7 +118,7 @@ fn long_messages_end_alike_wherever_their_memory_does() {
             let [a, b] = cards;
             a.fill(DATA, (RAM - DATA) as u32, seed);
             for _ in 0..4 {
-                let (length, offset) = (random.u32(1..40 * MTU), random.u64(..0x4800));
+                let (length, offset) = (random.u32(1..72 * MTU), random.u64(..0x4800));
                 let (mut source, mut target) = (data(DATA + offset, length), remote(KEY, DATA));
                 match random.u8(..6) {
                     0 => source = data(RAM - offset, length),
@@ -130,7 +130,7 @@ fn long_messages_end_alike_wherever_their_memory_does() {
                 if random.bool() {
                     a.post(&[Work::rdma(SendOpcode::Write, source, target)]);
                 } else {
-                    b.receive(target.address.max(DATA), random.u32(20 * MTU..60 * MTU));
+                    b.receive(target.address.max(DATA), random.u32(40 * MTU..90 * MTU));
                     a.post(&[Work(SendOpcode::Send, source.as_bytes().into())]);
                 }
             }

@@ -19,10 +19,10 @@ fn hits(card: &Card, fault: tavor_sim::fabric::FaultId) -> u64 {
 #[test]
 fn a_repeated_read_leaves_the_write_in_progress_alone() {
     let [mut a, b] = pair();
-    let (read, written) = (b.fill(DATA, 3 * MTU, 1), a.fill(2 * DATA, 40 * MTU, 2));
+    let (read, written) = (b.fill(DATA, 3 * MTU, 1), a.fill(2 * DATA, 100 * MTU, 2));
     let (requests, responses) = (b.watch(), a.watch());
     let lost = b.lose(1, is(Operation::ReadResponseFirst));
-    a.post(&[Work::read(DATA, 3 * MTU), Work::write(2 * DATA, 40 * MTU)]);
+    a.post(&[Work::read(DATA, 3 * MTU), Work::write(2 * DATA, 100 * MTU)]);
     a.settle();
 
     let requests: Vec<_> = requests.try_iter().collect();
@@ -34,7 +34,7 @@ fn a_repeated_read_leaves_the_write_in_progress_alone() {
     assert!(!requests[..repeat].iter().any(is(Operation::WriteLast)));
     assert_eq!((hits(&a, lost), a.poll()), (1, vec![Success; 2]));
     assert_eq!(
-        (a.bytes(DATA, 3 * MTU), b.bytes(2 * DATA, 40 * MTU)),
+        (a.bytes(DATA, 3 * MTU), b.bytes(2 * DATA, 100 * MTU)),
         (read, written)
     );
     assert!(

@@ -94,16 +94,20 @@ impl Memory {
         }
     }
 
-    /// Reads at a bus address that is not in DDR.
-    #[inline(always)]
-    pub(super) fn read_host(&mut self, address: u64, into: &mut [u8]) -> Result<(), Denied> {
-        self.on_bus(address, |bus| bus.read(address, into))
+    /// Fills `parts` from the start of `extent`, which holds them all.
+    #[inline]
+    pub(super) fn read_extent(
+        &mut self,
+        extent: Extent,
+        parts: &mut [&mut [u8]],
+    ) -> Result<(), Denied> {
+        self.on_bus(extent.bus, |bus| bus.read_parts(extent.bus, parts))
     }
 
-    /// Writes at a bus address that is not in DDR.
-    #[inline(always)]
-    pub(super) fn write_host(&mut self, address: u64, from: &[u8]) -> Result<(), Denied> {
-        self.on_bus(address, |bus| bus.write(address, from))
+    /// Stores `parts` at the start of `extent`, which holds them all.
+    #[inline]
+    pub(super) fn write_extent(&mut self, extent: Extent, parts: &[&[u8]]) -> Result<(), Denied> {
+        self.on_bus(extent.bus, |bus| bus.write_parts(extent.bus, parts))
     }
 
     /// Reads at a bus address, which may be in DDR.
@@ -111,7 +115,7 @@ impl Memory {
     pub(super) fn read_bus(&mut self, address: u64, into: &mut [u8]) -> Result<(), Denied> {
         match self.ddr.offset_of(address, into.len() as u64) {
             Some(offset) => self.ddr.read(offset, into),
-            None => self.read_host(address, into)?,
+            None => self.on_bus(address, |bus| bus.read(address, into))?,
         }
         Ok(())
     }
@@ -121,7 +125,7 @@ impl Memory {
     pub(super) fn write_bus(&mut self, address: u64, from: &[u8]) -> Result<(), Denied> {
         match self.ddr.offset_of(address, from.len() as u64) {
             Some(offset) => self.ddr.write(offset, from),
-            None => self.write_host(address, from)?,
+            None => self.on_bus(address, |bus| bus.write(address, from))?,
         }
         Ok(())
     }

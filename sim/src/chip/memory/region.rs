@@ -34,7 +34,7 @@ pub(crate) struct Access {
     pub right: Right,
 }
 
-/// As much of one page as a key opens. A physical region is one page.
+/// As much as a key opens of one page, or of several that lie together on the bus.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Page {
     /// The address of its first byte, under the key and on the bus.
@@ -96,21 +96,31 @@ impl Memory {
         self.entries(access, address, length).is_some()
     }
 
-    /// Reads from the tables the page that holds `address`.
+    /// Reads from the tables the page that holds `address`, joined with those that follow it on the
+    /// bus as far as `wanted` bytes go.
     #[inline(always)]
-    pub(super) fn walk(&self, access: Access, address: u64) -> Option<Page> {
+    pub(super) fn walk(&self, access: Access, address: u64, wanted: u64) -> Option<Page> {
         let (named, region) = self.entries(access, address, 1)?;
         let (inner, outer) = (bounds(named), bounds(region));
         let (mut start, last) = (inner.0.max(outer.0), inner.1.min(outer.1));
         let (mut bus, mut end) = (start, last);
         if !region.flags.physical() {
             let shift = 12 + region.page_shift % 32;
-            let (index, mask) = ((address >> shift) - (outer.0 >> shift), (1 << shift) - 1);
-            let entry: &Mtt = self
-                .ddr
-                .peek(region.translations.get().wrapping_add(index * 8))?;
+            let (table, mask) = (region.translations.get(), (1 << shift) - 1);
+            let on_bus = |address: u64| {
+                let index = (address >> shift) - (outer.0 >> shift);
+                let entry: &Mtt = self.ddr.peek(table.wrapping_add(index * 8))?;
+                Some(entry.page()?.wrapping_add(address & mask))
+            };
             (start, end) = (start.max(address & !mask), last.min(address | mask));
-            bus = entry.page()?.wrapping_add(start & mask);
+            bus = on_bus(start)?;
+            while end < last
+                && end - address + 1 < wanted
+                && let Some(next) = bus.checked_add(end - start + 1)
+                && on_bus(end + 1) == Some(next)
+            {
+                end = last.min((end + 1) | mask);
+            }
         }
         Some(Page {
             start,

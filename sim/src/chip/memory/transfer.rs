@@ -7,18 +7,8 @@ use super::{Access, Denied, Memory};
 /// Bytes of the host's that lie together on the bus, and that a key has been found to open.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Extent {
-    bus: u64,
-    length: usize,
-}
-
-impl Extent {
-    /// Moves over `length` bytes, if that many are left, and returns their bus address.
-    #[inline(always)]
-    pub(crate) fn take(&mut self, length: usize) -> Option<u64> {
-        self.length = self.length.checked_sub(length)?;
-        let after = self.bus.wrapping_add(length as u64);
-        Some(std::mem::replace(&mut self.bus, after))
-    }
+    pub(super) bus: u64,
+    pub length: usize,
 }
 
 impl Memory {
@@ -26,18 +16,15 @@ impl Memory {
     /// allowed to all of those, or if it would touch DDR, where a write may change a key.
     #[inline(never)]
     pub(crate) fn extent(&mut self, access: Access, address: u64, wanted: usize) -> Extent {
-        let mut extent = Extent::default();
-        while extent.length < wanted
-            && let at = address.wrapping_add(extent.length as u64)
-            && let Ok((bus, part)) = self.first_part(access, at, wanted - extent.length)
-            && (extent.length == 0 || extent.bus.checked_add(extent.length as u64) == Some(bus))
-        {
-            extent.bus = bus - extent.length as u64;
-            extent.length += part;
-        }
-        match self.ddr.overlaps(extent.bus, extent.length as u64) {
-            true => Extent::default(),
-            false => extent,
+        let whole = self
+            .cached(access, address, wanted)
+            .map(|bus| (bus, wanted as u64));
+        match whole.or_else(|| self.learn(access, address, wanted as u64)) {
+            Some((bus, length)) if !self.ddr.overlaps(bus, length) => Extent {
+                bus,
+                length: length as usize,
+            },
+            _ => Extent::default(),
         }
     }
 
@@ -65,12 +52,12 @@ impl Memory {
 
     #[inline(never)]
     fn learn(&mut self, access: Access, address: u64, length: u64) -> Option<(u64, u64)> {
-        let page = self.walk(access, address)?;
+        let page = self.walk(access, address, length)?;
         self.cache.keep(self.ddr.version, access, address, page);
         page.first_part(address, length)
     }
 
-    /// The bus address of a record that lies in one page.
+    /// The bus address of a record that lies in one piece there.
     #[inline(always)]
     pub(crate) fn locate(
         &mut self,
@@ -78,8 +65,14 @@ impl Memory {
         address: u64,
         length: usize,
     ) -> Result<u64, Denied> {
-        let (bus, part) = self.first_part(access, address, length)?;
-        (part == length).then_some(bus).ok_or(Denied::Protection)
+        let known = self.cached(access, address, length);
+        let mut learnt = || {
+            self.learn(access, address, length as u64)
+                .filter(|it| it.1 == length as u64)
+        };
+        known
+            .or_else(|| Some(learnt()?.0))
+            .ok_or(Denied::Protection)
     }
 
     #[inline(never)]

@@ -4,8 +4,9 @@ use tavor_hca::hw::control::Pd;
 use tavor_hca::hw::queue::{Link, WqeAddress, WqeHeader, WqeSize};
 use zerocopy::FromBytes;
 
+use crate::chip::checker::Log;
 use crate::chip::engine::Engine;
-use crate::chip::memory::{Access, Right};
+use crate::chip::memory::{Access, Memory, Right};
 use crate::chip::{Object, Rule};
 
 /// Where a queue's WQEs are, and whose they are.
@@ -51,61 +52,65 @@ impl WqeSource {
     }
 
     #[inline(always)]
-    fn read(&self, engine: &mut Engine, wqe: WqeAddress, into: &mut [u8]) -> Option<()> {
+    fn read(
+        &self,
+        memory: &mut Memory,
+        log: &mut Log,
+        wqe: WqeAddress,
+        into: &mut [u8],
+    ) -> Option<()> {
         let (access, address) = self.place(wqe);
-        let result = engine.memory.read(access, address, into);
-        (result.map_err(|denied| engine.log.queue_denied(self.object, address, denied))).ok()
+        let result = memory.read(access, address, into);
+        (result.map_err(|denied| log.queue_denied(self.object, address, denied))).ok()
     }
 
     #[inline]
     pub(crate) fn link_of(&self, engine: &mut Engine, wqe: WqeAddress) -> Option<Link> {
         let mut bytes = [0; 8];
-        self.read(engine, wqe, &mut bytes)?;
+        self.read(&mut engine.memory, &mut engine.log, wqe, &mut bytes)?;
         Some(Link::decode(zerocopy::transmute!(bytes)))
     }
 
-    /// Reads a WQE into `bytes` and returns its digest.
-    #[inline]
+    /// Reads a WQE of the length of `bytes`, and returns its digest.
+    #[inline(always)]
     pub(super) fn fetch(
         &self,
-        engine: &mut Engine,
+        memory: &mut Memory,
+        log: &mut Log,
         address: WqeAddress,
-        size: WqeSize,
-        bytes: &mut Vec<u8>,
+        bytes: &mut [u8],
     ) -> Option<u32> {
-        if size == WqeSize::NONE {
-            engine
-                .log
-                .violate(self.object, Rule::BrokenChain(address.get()));
+        if bytes.is_empty() {
+            log.violate(self.object, Rule::BrokenChain(address.get()));
             return None;
         }
-        bytes.resize(size.bytes(), 0);
-        self.read(engine, address, bytes)?;
-        let words = bytes[self.mutable.into()..].as_chunks().0.iter();
-        let digest = words.fold(0u64, |digest, word| {
-            (digest.rotate_left(29) ^ u64::from_le_bytes(*word)).wrapping_mul(0x9e37_79b9_7f4a_7c15)
-        });
+        self.read(memory, log, address, bytes)?;
+        let mut words = bytes.get(self.mutable.into()..)?;
+        let mut digest = 0u64;
+        while let Some((word, rest)) = words.split_first_chunk() {
+            digest = (digest.rotate_left(29) ^ u64::from_le_bytes(*word))
+                .wrapping_mul(0x9e37_79b9_7f4a_7c15);
+            words = rest;
+        }
         Some((digest >> 32) as u32)
     }
 
     /// Takes note of a WQE as its doorbell rings, and returns its link too, if it can be read.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn record(
         &self,
         engine: &mut Engine,
         address: WqeAddress,
         size: WqeSize,
     ) -> (Posted, Option<Link>) {
-        let mut bytes = std::mem::take(&mut engine.scratch);
-        let digest = self.fetch(engine, address, size, &mut bytes);
-        let header = digest.and_then(|_| WqeHeader::ref_from_prefix(&bytes).ok());
-        let link = header.map(|(header, _)| Link::decode(header.link));
-        engine.scratch = bytes;
+        let bytes = &mut engine.scratch[..size.bytes()];
+        let digest = self.fetch(&mut engine.memory, &mut engine.log, address, bytes);
+        let header = digest.and_then(|_| WqeHeader::ref_from_prefix(bytes).ok());
         let posted = Posted {
             address,
             size,
             digest: digest.unwrap_or(0),
         };
-        (posted, link)
+        (posted, header.map(|(header, _)| Link::decode(header.link)))
     }
 }

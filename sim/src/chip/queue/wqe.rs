@@ -35,7 +35,13 @@ impl Wqe {
         source: &WqeSource,
         posted: Posted,
     ) -> Result<(), Status> {
-        let digest = source.fetch(engine, posted.address, posted.size, &mut self.bytes);
+        self.bytes.resize(posted.size.bytes(), 0);
+        let digest = source.fetch(
+            &mut engine.memory,
+            &mut engine.log,
+            posted.address,
+            &mut self.bytes,
+        );
         if digest.ok_or(Status::LocalQpOperation)? != posted.digest {
             let rule = Rule::WqeChanged(posted.address.get());
             engine.log.violate(source.object, rule);

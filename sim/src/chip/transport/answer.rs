@@ -208,7 +208,7 @@ impl Qp {
         let address = read.address().wrapping_add(done as u64);
         let result = engine
             .memory
-            .read(access, address, packet.payload_mut(length));
+            .read(access, address, packet.new_payload(length));
         engine.log.transfer(self.object(), result)?;
         Some(packet)
     }

@@ -97,7 +97,7 @@ impl Qp {
         let (mut packet, sends) = (Packet::new(&headers, length), &mut self.sends);
         sends
             .wqe
-            .gather(engine, &sends.source, packet.payload_mut(length))?;
+            .gather(engine, &sends.source, packet.new_payload(length))?;
         engine.transmit(cx, route.port, packet);
         Ok(())
     }

@@ -8,7 +8,7 @@ use tavor_ib::{Instant, Lid, PortNumber, PortState, Qpn, VirtualLane};
 use super::Qp;
 use crate::chip::Chip;
 use crate::chip::engine::Engine;
-use crate::fabric::{Burst, Context, Packet, Packets, Passage};
+use crate::fabric::{Burst, Cargo, Context, Packet, Packets, Passage};
 
 impl Chip {
     #[inline]
@@ -50,23 +50,26 @@ impl Chip {
         port.counters.receive += burst.traffic();
         let mut packets = burst.packets();
         while let Some(packet) = packets.next() {
-            match packet.view() {
+            match View::parse(packet) {
                 Ok(view) => self.accept(now, number, &view, &mut packets),
                 Err(_) => {
-                    let multicast = packet.lrh().destination().is_multicast();
+                    let multicast = burst.lrh().destination().is_multicast();
                     let counters = &mut self.engine.port(number).counters;
-                    counters.received_malformed(packet.wire_len(), multicast);
+                    counters.received_malformed(packet.len(), multicast);
                 }
             }
         }
         Passage::Taken
     }
 
-    /// Takes a packet that a port sent to itself.
+    /// Takes what a port sent to itself.
     #[inline(never)]
-    pub(crate) fn accept_own(&mut self, now: Instant, port: PortNumber, packet: &Packet) {
-        if let Ok(view) = packet.view() {
-            self.accept(now, port, &view, &mut Packets::default());
+    pub(crate) fn accept_own(&mut self, now: Instant, port: PortNumber, cargo: &Cargo) {
+        let mut packets = Packets::of(cargo);
+        while let Some(packet) = packets.next() {
+            if let Ok(view) = View::parse(packet) {
+                self.accept(now, port, &view, &mut packets);
+            }
         }
     }
 

@@ -14,14 +14,18 @@ use zerocopy::FromBytes;
 use super::request::WINDOW;
 use super::responder::{ACK, Message};
 use super::sends::Request;
-use super::{Kind, Qp};
+use super::{Kind, PACKETS_PER_TURN, Qp};
 use crate::chip::engine::Engine;
 use crate::chip::memory::{Extent, Right};
-use crate::fabric::{Context, Packet, Packets};
+use crate::fabric::{Cargo, Context, Packets, Train};
 
+const LONGEST_RUN: usize = PACKETS_PER_TURN as usize;
 const HEADERS: usize = Lrh::LEN + Bth::LEN;
 /// All of them but the word with the PSN and the request for an acknowledgement.
 const CONSTANT: usize = HEADERS - size_of::<u32>();
+
+/// The payloads of a run of packets.
+type Run<T> = heapless::Vec<T, LONGEST_RUN>;
 
 impl Qp {
     /// Sends up to `most` middle packets of `request`, which is loaded, and returns how many.
@@ -54,37 +58,33 @@ impl Qp {
         end: u64,
         pause: u64,
     ) -> u32 {
-        let headers = self.to_peer(engine, operation, Psn::new(0));
-        let (port, mtu, reliable) = (self.port(), self.mtu.bytes(), self.kind == Kind::Rc);
-        let (pattern, sends) = (Packet::new(&headers, mtu), &mut self.sends);
-        let wanted = (end - sends.next) as usize * mtu;
-        let mut extent = (sends.wqe).ahead(engine, &sends.source, Right::LocalRead, wanted);
-
-        let mut packets = std::mem::take(&mut engine.schedule.middles);
-        let mut position = sends.next;
-        while let Some(address) = extent.take(mtu) {
-            let bth = headers.bth.with_psn(Psn::new(position as u32));
-            let bth = bth.with_ack_request(reliable && position + 1 == pause);
-            let read = |payload: &mut [u8]| engine.memory.read_host(address, payload);
-            let Ok(packet) = pattern.imitate(bth, mtu, read) else {
-                break;
-            };
-            packets.push(packet);
-            position += 1;
+        let (mtu, sends) = (self.mtu.bytes(), &mut self.sends);
+        let (first, wanted) = (sends.next, (end - sends.next) as usize * mtu);
+        let extent = (sends.wqe).ahead(engine, &sends.source, Right::LocalRead, wanted);
+        let count = extent.length >> mtu.trailing_zeros();
+        if count == 0 {
+            return 0;
         }
-        let count = packets.len();
-        engine.transmit_all(
-            cx,
-            port,
-            (pattern.lrh(), pattern.wire_len()),
-            packets.drain(..),
-        );
-        engine.schedule.middles = packets;
+        let (end, reliable) = (first + count as u64, self.kind == Kind::Rc);
+        let headers = self.to_peer(engine, operation, Psn::new(0));
+        let bths = (0..count).map(|index| {
+            let position = first + index as u64;
+            let bth = headers.bth.with_psn(Psn::new(position as u32));
+            bth.with_ack_request(reliable && position + 1 == pause)
+        });
+        let mut train = Train::new(&headers, mtu, bths);
+        let mut payloads: Run<_> = train.payloads().collect();
+        if engine.memory.read_extent(extent, &mut payloads).is_err() {
+            return 0;
+        }
+        drop(payloads);
+        engine.transmit_cargo(cx, self.port(), Cargo::Train(train));
 
+        let sends = &mut self.sends;
         sends.wqe.skip(count * mtu);
-        (sends.next, sends.unsent) = (position, sends.unsent.max(position));
+        (sends.next, sends.unsent) = (end, sends.unsent.max(end));
         if !reliable {
-            sends.unacknowledged = position;
+            sends.unacknowledged = end;
         }
         count as u32
     }
@@ -98,7 +98,7 @@ impl Qp {
         previous: &View<'_>,
         behind: &mut Packets<'_>,
     ) {
-        let wanted = behind.len() * self.mtu.bytes();
+        let wanted = behind.len().min(LONGEST_RUN) * self.mtu.bytes();
         match self.responder.message {
             Message::None => {}
             Message::Send => {
@@ -125,38 +125,41 @@ impl Qp {
 
     /// Stores payloads in `extent`, and returns their bytes.
     #[inline(never)]
-    fn accept_run(
+    fn accept_run<'a>(
         &mut self,
         engine: &mut Engine,
         operation: Operation,
         previous: &View<'_>,
-        behind: &mut Packets<'_>,
-        mut extent: Extent,
+        behind: &mut Packets<'a>,
+        extent: Extent,
     ) -> usize {
         let (mtu, mut expected) = (self.mtu.bytes(), [0; HEADERS]);
         let bth = previous
             .bth
             .with_opcode(Opcode::new(Service::Rc, operation));
         Headers::new(*previous.lrh, bth).emit(mtu, &mut expected);
-        let (mut psn, mut count, mut asked) = (self.responder.expected, 0, false);
-        for packet in behind.clone() {
-            if let Some((headers, rest)) = packet.bytes().split_first_chunk::<HEADERS>()
-                && headers[..CONSTANT] == expected[..CONSTANT]
-                && let Ok((_, bth)) = Bth::ref_from_suffix(headers)
-                && bth.psn() == psn
-                && let Some((address, payload)) = extent.take(mtu).zip(rest.get(..mtu))
-                && engine.memory.write_host(address, payload).is_ok()
-            {
-                (psn, count, asked) = (psn + 1, count + 1, asked | bth.ack_request());
-            } else {
+        let (mut payloads, mut rest) = (Run::new(), behind.clone());
+        let (mut psn, mut asked) = (self.responder.expected, false);
+        let mut in_sequence = |packet: &'a [u8]| {
+            let (headers, body) = packet.split_first_chunk::<HEADERS>()?;
+            let bth = Bth::ref_from_suffix(headers).ok()?.1;
+            (headers[..CONSTANT] == expected[..CONSTANT] && bth.psn() == psn).then_some(())?;
+            payloads.push(body.get(..mtu)?).ok()?;
+            (psn, asked) = (psn + 1, asked | bth.ack_request());
+            Some(())
+        };
+        for _ in 0..extent.length >> mtu.trailing_zeros() {
+            if rest.next_map(&mut in_sequence).is_none() {
                 break;
             }
         }
-        behind.pass(count);
-        self.responder.expected = psn;
+        if payloads.is_empty() || engine.memory.write_extent(extent, &payloads).is_err() {
+            return 0;
+        }
+        (*behind, self.responder.expected) = (rest, psn);
         if asked {
             self.owe(engine, ACK);
         }
-        count * mtu
+        payloads.len() * mtu
     }
 }

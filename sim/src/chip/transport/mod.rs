@@ -26,7 +26,7 @@ use super::queue::WqeSource;
 use crate::fabric::Context;
 
 /// How many requests, and how many responses, a queue pair sends before the next has a turn.
-const PACKETS_PER_TURN: u32 = 32;
+const PACKETS_PER_TURN: u32 = 64;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Kind {

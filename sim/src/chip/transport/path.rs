@@ -8,7 +8,7 @@ use tavor_ib::{Lid, PKey, PortNumber, PortState, Psn, Qpn, VirtualLane};
 use super::Qp;
 use crate::agent::{Port, Traffic};
 use crate::chip::engine::Engine;
-use crate::fabric::{Context, Packet};
+use crate::fabric::{Cargo, Context, Packet};
 
 /// The bits of a LID that choose among a port's own.
 #[inline]
@@ -56,38 +56,37 @@ impl Engine {
     /// Sends a packet, or loops it back if the port is its destination. Multicast does both.
     #[inline]
     pub(super) fn transmit(&mut self, cx: &mut Context<'_>, number: PortNumber, packet: Packet) {
-        let (lrh, length) = (packet.lrh(), packet.wire_len());
-        self.transmit_all(cx, number, (lrh, length), std::iter::once(packet));
+        self.transmit_cargo(cx, number, Cargo::Packet(packet));
     }
 
-    /// [`Self::transmit`] for packets that all have this LRH and length.
+    /// [`Self::transmit`] for a packet or a train.
     #[inline(always)]
-    pub(super) fn transmit_all(
+    pub(super) fn transmit_cargo(
         &mut self,
         cx: &mut Context<'_>,
         number: PortNumber,
-        (lrh, length): (Lrh, usize),
-        packets: impl ExactSizeIterator<Item = Packet>,
+        cargo: Cargo,
     ) {
-        let (port, lid) = (self.port(number), lrh.destination());
-        if port.owns(lid) || lid.is_multicast() || lrh.lane() == VirtualLane::MANAGEMENT {
-            return packets.for_each(|packet| self.transmit_special(cx, number, packet));
+        let (port, lrh, (count, length)) = (self.port(number), cargo.lrh(), cargo.size());
+        if port.owns(lrh.destination()) {
+            self.schedule.looped.push_back((number, cargo));
+        } else if lrh.destination().is_multicast() || lrh.lane() == VirtualLane::MANAGEMENT {
+            cargo.split(|packet| self.transmit_special(cx, number, packet));
+        } else {
+            let sent = port.state() == PortState::Active && cx.send_cargo(number, cargo);
+            count_sent(port, Traffic::of(count, count * length, false), sent);
         }
-        let count = packets.len();
-        let sent = port.state() == PortState::Active && cx.send_all(number, packets);
-        count_sent(port, Traffic::of(count, count * length, false), sent);
     }
 
-    /// Sends what is not just data for one other port.
+    /// Sends a packet for a group, or on the management lane.
     #[inline(never)]
     fn transmit_special(&mut self, cx: &mut Context<'_>, number: PortNumber, packet: Packet) {
         let (lrh, length) = (packet.lrh(), packet.wire_len());
         let multicast = lrh.destination().is_multicast();
-        if self.port(number).owns(lrh.destination()) {
-            return self.schedule.looped.push_back((number, packet));
-        }
         if multicast {
-            self.schedule.looped.push_back((number, packet.clone()));
+            self.schedule
+                .looped
+                .push_back((number, Cargo::Packet(packet.clone())));
         }
         let port = self.port(number);
         let allowed = match lrh.lane() {
