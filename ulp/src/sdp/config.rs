@@ -32,9 +32,9 @@ pub struct Config {
 }
 
 impl Config {
-    /// Messages of 32 KiB, and 416 KiB for each connection.
+    /// Messages of 32 KiB, and 417 KiB for each connection.
     pub const DEFAULT: Self = Self {
-        buffer_size: 32 * 1024,
+        buffer_size: 32 * 1024 + 16,
         receive_buffers: 8,
         send_buffers: 4,
         version: Version::Two,
