@@ -1,5 +1,7 @@
 //! Many connections at once.
 
+use std::hint::black_box;
+
 use anyhow::Result;
 use tavor_ulp::sdp::{Config, Error, SocketId};
 
@@ -65,7 +67,10 @@ fn every_one_of_a_crowd_gets_its_turn(card: Card) -> Result<()> {
         assert!(!pair.bed[server].stack.poll(now));
         assert!(pair.bed[server].stack.poll_at() > Some(now));
     });
-    let scan = kibibytes_touched(|| ends.iter().for_each(|&end| _ = pair.socket(end).state()));
+    let scan = kibibytes_touched(|| {
+        ends.iter()
+            .for_each(|&end| _ = black_box(pair.socket(end).state()))
+    });
     // A table's first slot names the one with the earliest deadline.
     assert!(idle <= 2 * 64, "an idle poll read {idle} KiB of a table");
     assert!(
