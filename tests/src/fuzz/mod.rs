@@ -45,6 +45,7 @@ pub const TARGETS: &[Target] = targets! {
     "packet", 4400, packets::run, packets::seeds, "the packet parser and the CRCs";
     "mad", 4096, card::management, card::management_seeds, "agents, switch, manager and administrator, sent any MADs";
     "transport", 8192, card::transport, card::transport_seeds, "live queue pairs, sent any packets";
+    "burst", 8192, card::burst, card::transport_seeds, "the same, with packets that arrive together";
     "cm", 8192, peer::run, peer::cm_seeds, "the connection manager, with a hostile peer";
     "sdp", 8192, peer::run, peer::sdp_seeds, "SDP, with a hostile peer";
     "ipoib", 8192, peer::run, peer::ipoib_seeds, "IPoIB, with a hostile peer and any frames to send";

@@ -27,7 +27,8 @@ fn start(variety: u8) -> Rig {
     rig
 }
 
-fn send(rig: &mut Rig, mut record: Input<'_>) {
+/// Puts a record's packet on the wire, and returns the record's first byte.
+fn queue(rig: &Rig, mut record: Input<'_>) -> u8 {
     let (choice, mut bytes) = (record.byte(), record.0.to_vec());
     if !bit(choice, OWN_LENGTH) {
         // Few changes of length would get past the first check unless the LRH followed them.
@@ -46,9 +47,17 @@ fn send(rig: &mut Rig, mut record: Input<'_>) {
         fabric.peer(port).unwrap()
     };
     Packet::from_bytes(&bytes).map(|packet| fabric.send_from(from, packet));
-    drop(fabric);
+    choice
+}
+
+fn come_to_rest(rig: &mut Rig) {
     let rests = (0..MOST_ROUNDS).any(|_| !rig.round(Duration::ZERO) && !rig.round(Duration::ZERO));
-    assert!(rests, "one packet keeps the fabric busy");
+    assert!(rests, "packets keep the fabric busy");
+}
+
+fn send(rig: &mut Rig, record: Input<'_>) {
+    let choice = queue(rig, record);
+    come_to_rest(rig);
     if choice >> 4 != 0 {
         rig.round(Duration::from_micros(1 << (2 * (choice >> 4))));
     }
@@ -81,6 +90,34 @@ pub(in crate::fuzz) fn transport(input: &[u8]) {
         );
     }
     rig.finish_unharmed();
+}
+
+/// Packets that are all queued at once, ahead of the card's own, do the same whether they arrive in
+/// bursts or, because a tap is watching, one at a time.
+pub(in crate::fuzz) fn burst(input: &[u8]) {
+    let [bursts, singles] = [false, true].map(|watched| {
+        let mut records = records(input);
+        let mut rig = start(records.next().map_or(0, |mut it| it.byte()));
+        let _tap = watched.then(|| rig.machine.fabric().lock().tap(|_| None::<()>));
+        rig.post().unwrap();
+        records.for_each(|record| _ = queue(&rig, record));
+        come_to_rest(&mut rig);
+
+        let fabric = rig.machine.fabric().lock();
+        let agents = fabric.nodes().filter_map(|node| fabric.agent(node));
+        let ports = agents.flat_map(|it| [1, 2].map(|port| it.port(PortNumber(port)).unwrap()));
+        let counters = Vec::from_iter(ports.map(|port| (port.counters, *port.info())));
+        let outcome = (
+            counters,
+            fabric.now(),
+            rig.objects.open.clone(),
+            rig.objects.failures,
+        );
+        drop(fabric);
+        rig.finish_unharmed();
+        outcome
+    });
+    assert_eq!(bursts, singles);
 }
 
 /// What `look` makes of the packets of an honest run's requests.
