@@ -120,6 +120,7 @@ impl<D: Control> Context<'_, '_, D> {
         Some(())
     }
 
+    #[inline(never)]
     pub(super) fn receive_reply(
         &mut self,
         key: Option<Key>,
@@ -174,6 +175,7 @@ impl<D: Control> Context<'_, '_, D> {
 }
 
 /// `path` as a request from an adapter that acknowledges within `ack_delay` describes it.
+#[inline(never)]
 fn describe(path: &Path, ack_delay: Timeout) -> RequestPath {
     RequestPath {
         local_lid: path.local_lid.into(),

@@ -35,7 +35,6 @@ pub(super) struct Carrier {
     pub(super) is_bound: bool,
     /// The broadcast group's, which every group and datagram of the link shares.
     pub(super) parameters: Option<GroupParameters>,
-
     /// The LID under which the link was last up.
     lid: Option<Lid>,
     /// The longest IP packet in a datagram, while the link is up.

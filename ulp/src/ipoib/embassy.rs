@@ -15,8 +15,8 @@ use crate::{InterfaceId, Stack};
 /// An interface of a shared [`Stack`], as a driver for embassy-net.
 ///
 /// Another task on the same executor runs the stack. No task may keep the cell borrowed across an
-/// `await`: while it is, the driver has no frames and no link, and a frame that it was
-/// given a token for before is dropped, as [`Loss::Congested`].
+/// `await`: while it is, the driver has no frames and no link, and a frame whose token was
+/// given out earlier is dropped, as [`Loss::Congested`].
 pub struct EmbassyDriver<'a, 's, D: Control> {
     stack: &'a RefCell<Stack<'s, D>>,
     id: InterfaceId,

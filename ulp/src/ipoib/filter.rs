@@ -5,7 +5,6 @@ use tavor_ib::verbs::Control;
 
 use super::engine::Engine;
 use super::groups::{Listener, canonical};
-
 use super::wire::arp::{Arp, Packet};
 use super::wire::discovery::Message;
 use super::wire::ip::{self, Layout};
@@ -94,8 +93,8 @@ impl<D: Control> Engine<'_, D> {
         if !heading.kind.is_ip() {
             return self.neighbours.next_hop(mac, &mut heading.next_hop);
         }
-        let ip =
-            &mut Layout::parse(heading.kind, packet, heading.length).ok_or(Loss::MalformedFrame)?;
+        let mut ip = Layout::parse(heading.kind, packet, heading.length);
+        let ip = ip.as_mut().ok_or(Loss::MalformedFrame)?;
         heading.datagram_only = is_special(packet, ip)
             && self
                 .special_out(cx, packet, ip)
@@ -113,7 +112,8 @@ impl<D: Control> Engine<'_, D> {
         self.emit_arp(&arp, !mac.is_multicast(), packet, heading)
     }
 
-    /// Writes an ARP packet. Its heading stays a broadcast's unless it is for a known neighbour alone.
+    /// Writes an ARP packet. Its heading stays a broadcast's unless it is for a known neighbour
+    /// alone.
     pub(super) fn emit_arp(
         &mut self,
         arp: &Arp,
@@ -170,13 +170,14 @@ impl<D: Control> Engine<'_, D> {
         Some(true)
     }
 
+    #[inline(never)]
     pub(super) fn client_id(&self) -> ClientId {
         (self.config.client_id)
             .unwrap_or_else(|| ClientId::of_port(self.carrier.binding.gid.guid()))
     }
 
-    /// Learns from an incoming packet, rewrites it and improves its header. Gives its new length, or
-    /// `None` if it has been dealt with.
+    /// Learns from an incoming packet, rewrites it and improves its header. Gives its new length,
+    /// or `None` if it has been dealt with.
     #[inline]
     pub(super) fn inbound(
         &mut self,
@@ -191,8 +192,8 @@ impl<D: Control> Engine<'_, D> {
                 .ok_or(Loss::MalformedPacket)?;
             length = Packet::<Mac>::LENGTH;
         } else if header.kind.is_ip() {
-            let ip =
-                &mut Layout::parse(header.kind, packet, length).ok_or(Loss::MalformedPacket)?;
+            let mut ip = Layout::parse(header.kind, packet, length);
+            let ip = ip.as_mut().ok_or(Loss::MalformedPacket)?;
             let (message, is_lease) = (Message::find(packet, ip), dhcp::is_reply(packet, ip));
             is_resolution = message.is_some();
             // Rewriting renews the checksum, which must not make a damaged packet whole.

@@ -263,6 +263,7 @@ impl<D: Control> Engine<'_, D> {
         self.groups.table.schedule(key, deadline);
     }
 
+    #[inline(never)]
     fn ask_to_join(&mut self, cx: &mut Context<'_, '_, D>, key: Key) -> Option<()> {
         let group = self.groups.table.get_mut(key)?;
         let role = match group.listeners != 0 || group.needs_full_member {
@@ -329,7 +330,7 @@ impl<D: Control> Engine<'_, D> {
                 log!(debug, "ipoib: cannot join {}: {}", group.name, failure);
                 group.failed = true;
                 // Switches go on forwarding while their manager is away.
-                if failure != Failure::TimedOut {
+                if !matches!(failure, Failure::TimedOut) {
                     self.withdraw(cx, key);
                 }
             }

@@ -134,8 +134,11 @@ impl<D: Control> Engine<'_, D> {
             })?;
             neighbours.table.discard(victim);
         }
-        let mut macs = (0..=u8::MAX).map(|serial| Mac::of_neighbour(ip, serial));
-        let mac = macs.find(|&mac| neighbours.key_of_mac(mac).is_none())?;
+        let (mut mac, mut serial) = (Mac::of_neighbour(ip, 0), 0u8);
+        while neighbours.key_of_mac(mac).is_some() {
+            serial = serial.checked_add(1)?;
+            mac = Mac::of_neighbour(ip, serial);
+        }
         let key = neighbours.table.insert_with(|_| Neighbour {
             ip: *ip,
             mac,

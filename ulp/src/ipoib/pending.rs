@@ -181,7 +181,7 @@ impl<D: Control> Engine<'_, D> {
         if is_last || is_shed || pending.table.is_full() {
             return self.discard(packet.buffer, Loss::Congested);
         }
-        if let Ok(key) = pending.table.insert(packet) {
+        if let Some(key) = pending.table.insert_with(|_| packet) {
             pending.queue.push(&mut pending.table, key);
             if !is_new {
                 self.provide(cx, key, need);

@@ -21,7 +21,8 @@ pub(super) struct Queues<D: Control> {
     pub(super) objects: Objects<D>,
     /// The receives of the queue that connections share, if they do.
     pub(super) shared: Ring,
-    /// How many datagrams have been posted, and how many of those have finished, as they do in order.
+    /// How many datagrams have been posted, and how many of those have finished, as they do in
+    /// order.
     pub(super) posted: u64,
     pub(super) finished: u64,
 }

@@ -4,9 +4,8 @@ use core::num::NonZeroU16;
 
 use tavor_ib::verbs::{self, Completion, Control, Destination, Part, SendOptions, Status, Tag};
 
-use super::engine::Engine;
-
 use super::buffers::{DATAGRAM_SEND, GATHERED, SEND_PACKET};
+use super::engine::Engine;
 use super::pending::Outgoing;
 use super::way::{By, Need, Obstacle, Way};
 use super::wire::split::{self, Piece};

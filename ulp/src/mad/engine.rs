@@ -111,7 +111,8 @@ impl<'s> Engine<'s> {
         self.unsent.push(&mut self.table, key);
     }
 
-    /// Starts the request in the exchange's datagram, whose response [`Engine::match_response`] will recognise.
+    /// Starts the request in the exchange's datagram, whose response [`Engine::match_response`]
+    /// will recognise.
     pub(crate) fn ask(&mut self, key: Key, transaction: TransactionId, timeout: Span, retries: u8) {
         self.table.index(Index::First, key, &transaction);
         self.start(key, timeout, retries);
@@ -156,6 +157,11 @@ impl<'s> Engine<'s> {
     #[cfg_attr(small, inline(never))]
     #[cfg_attr(not(small), inline)]
     pub(crate) fn next_due(&mut self, now: Instant) -> Option<Key> {
+        (self.table.poll_at() <= now).then(|| self.expire(now))?
+    }
+
+    #[cold]
+    fn expire(&mut self, now: Instant) -> Option<Key> {
         loop {
             let key = self.table.pop_expired(now)?;
             self.unanswered.remove(&mut self.table, key);
@@ -197,8 +203,14 @@ impl<'s> Engine<'s> {
     /// Sends what the window and the device have room for.
     #[inline]
     pub(crate) fn transmit(&mut self, device: &mut impl Control, now: Instant) {
-        while !self.unsent.is_empty()
-            && self.next_transmission() <= now
+        if !self.unsent.is_empty() {
+            self.send_unsent(device, now);
+        }
+    }
+
+    #[cold]
+    fn send_unsent(&mut self, device: &mut impl Control, now: Instant) {
+        while self.next_transmission() <= now
             && let Some(key) = self.unsent.front(&self.table)
         {
             if !self.send(device, key) {

@@ -61,7 +61,8 @@ impl<D: Control> Context<'_, '_, D> {
 
     /// Takes the oldest news of this client's lookups and memberships. Of a membership only the
     /// latest is kept.
-    #[inline]
+    #[cfg_attr(small, inline(never))]
+    #[cfg_attr(not(small), inline)]
     pub fn next_answer(&mut self) -> Option<Answer> {
         let queries = &mut self.management.queries;
         let key = queries.next_news(self.client)?;

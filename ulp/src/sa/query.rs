@@ -91,7 +91,8 @@ impl<D: Control> Context<'_, '_, D> {
         any
     }
 
-    /// A query that leaves, or else holds, what the administrator sees as the same membership as that of `key`.
+    /// A query that leaves, or else holds, what the administrator sees as the same membership as
+    /// that of `key`.
     fn twin(&self, key: Key, leaves: bool) -> Option<Key> {
         let queries = &self.management.queries;
         let (Purpose::Join(own) | Purpose::Leave(own)) = &queries.state(key)?.purpose else {

@@ -96,8 +96,8 @@ pub enum Version {
 pub struct Options {
     /// How long connecting may take, with address resolution and waiting for a full backlog.
     pub connect_timeout: Duration,
-    /// Ends a connection on which no message has moved, either way, for this long. A call that gives
-    /// the socket work, such as a loan or a change of options, starts the wait again.
+    /// Ends a connection on which no message has moved, either way, for this long. A call that
+    /// gives the socket work, such as a loan or a change of options, starts the wait again.
     pub idle_timeout: Option<Duration>,
     /// Probes the peer's adapter after each such span of silence, so that a dead peer or link
     /// ends the connection even if this end only reads. Not zero.

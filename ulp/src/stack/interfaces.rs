@@ -19,7 +19,6 @@ pub struct InterfaceId(Key);
 
 pub(super) struct Interfaces<'s, D: Control> {
     table: Table<'s, Interface<'s, D>>,
-
     /// Keeps the epoch changing when an interface takes its own share away.
     removals: u32,
 }
@@ -28,7 +27,6 @@ impl<'s, D: Control> Interfaces<'s, D> {
     pub(super) fn new(slots: Store<'s, Slot<Interface<'s, D>>>) -> Self {
         Self {
             table: Table::new(slots),
-
             removals: 0,
         }
     }
@@ -83,7 +81,8 @@ impl<'s, D: Control> Interfaces<'s, D> {
         outcomes.fold(Ok(()), Result::and)
     }
 
-    /// The interface and address to reach `peer` from: its own, or the first with the longest prefix.
+    /// The interface and address to reach `peer` from: its own, or the first with the longest
+    /// prefix.
     fn choose(&self, peer: &Ip) -> Option<(Key, &Ip)> {
         let (mut best, mut choice) = (0, None);
         for (key, interface) in self.table.iter() {
@@ -158,7 +157,6 @@ impl<'s, D: Control> Stack<'s, D> {
         let mut cx = self.management.context_of(client(key), &mut self.device);
         cx.request_poll();
         Interface::create(&mut cx, &mut config, storage, &mut interfaces.table)?;
-
         Ok(InterfaceId(key))
     }
 

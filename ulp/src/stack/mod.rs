@@ -153,8 +153,8 @@ impl<'s, D: Control> Stack<'s, D> {
         self.management.lost_events()
     }
 
-    /// Resets every connection, leaves every group, frees all that the stack took of the device, and
-    /// gives the device back, with the first refusal if there was one.
+    /// Resets every connection, leaves every group, frees all that the stack took of the device,
+    /// and gives the device back, with the first refusal if there was one.
     ///
     /// Peers are told once, without waiting, as far as QP1 has room. To be sure that one has every
     /// byte, close its socket and go on polling first.

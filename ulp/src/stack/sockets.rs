@@ -78,7 +78,8 @@ impl<'s, D: Control> Stack<'s, D> {
         Ok(())
     }
 
-    /// Connects, listens and accepts. Before [`Stack::enable_sdp`] there is no room for any of that.
+    /// Connects, listens and accepts. Before [`Stack::enable_sdp`] there is no room for any of
+    /// that.
     #[inline]
     pub fn sdp(&mut self) -> Sockets<'_, 's, D> {
         let cx = self.management.context_of(Client::SDP, &mut self.device);

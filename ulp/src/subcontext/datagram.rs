@@ -79,7 +79,8 @@ pub struct DatagramQueue<Q: Queues> {
 }
 
 impl<Q: Queues> DatagramQueue<Q> {
-    /// Shares `qp`, whose receives are posted and complete on `cq`. Nothing else may complete there.
+    /// Shares `qp`, whose receives are posted and complete on `cq`. Nothing else may complete
+    /// there.
     pub fn new(queues: Q, qp: Q::Qp, qpn: Qpn, cq: Q::Cq) -> Self {
         Self {
             queues,

@@ -162,7 +162,8 @@ impl<'s, T> Table<'s, T> {
         Err(value)
     }
 
-    /// Adds the value that `make` makes of its key, if there is room. A big one is made where it will lie.
+    /// Adds the value that `make` makes of its key, if there is room. A big one is made where it
+    /// will lie.
     #[cfg(feature = "ipoib")]
     #[inline(always)]
     pub(crate) fn insert_with(&mut self, make: impl FnOnce(Key) -> T) -> Option<Key> {
@@ -185,7 +186,8 @@ impl<'s, T> Table<'s, T> {
     }
 
     /// As [`Table::remove`], but drops the value where it lies, so that a big one takes no stack.
-    #[inline]
+    #[cfg_attr(small, inline(never))]
+    #[cfg_attr(not(small), inline)]
     pub fn discard(&mut self, key: Key) {
         if self.cells_mut().vacate(key).is_some()
             && let Some(slot) = self.slots.get_mut(key.position())
@@ -254,7 +256,8 @@ pub(crate) struct Walk(u16);
 impl Walk {
     pub(crate) const START: Self = Self(0);
 
-    #[inline]
+    #[cfg_attr(small, inline(never))]
+    #[cfg_attr(not(small), inline)]
     pub(crate) fn next<T>(&mut self, table: &Table<'_, T>) -> Option<Key> {
         self.step(table.cells())
     }

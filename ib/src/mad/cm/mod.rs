@@ -105,6 +105,7 @@ pub trait Message: Attribute {
     }
 }
 
+#[inline(never)]
 fn clear(mad: &mut Mad, attribute: AttributeId, transaction: TransactionId) {
     mad.header = Header::new(Class::CONNECTION, Method::SEND, attribute, transaction);
     mad.data.fill(0);

@@ -208,20 +208,15 @@ impl PortInfo {
 
     /// The rate of the link, if its width and speed have a code.
     pub fn rate(&self) -> Option<Rate> {
-        Some(Rate::new(
-            match (self.width_active, self.status.speed_active()) {
-                (1, 1) => 2,
-                (2, 1) | (1, 4) => 3,
-                (8, 1) => 4,
-                (1, 2) => 5,
-                (2, 2) | (4, 1) => 6,
-                (2, 4) | (4, 2) => 7,
-                (8, 2) => 8,
-                (4, 4) => 9,
-                (8, 4) => 10,
-                _ => return None,
-            },
-        ))
+        /// By width (1x, 4x, 8x, 12x), then by speed. Each of those is given as one bit.
+        const CODES: [[u8; 3]; 4] = [[2, 5, 3], [3, 6, 7], [6, 7, 9], [4, 8, 10]];
+        let bit = |field: u8| {
+            field
+                .is_power_of_two()
+                .then(|| field.trailing_zeros() as usize)
+        };
+        let codes = CODES.get(bit(self.width_active)?)?;
+        Some(Rate::new(*codes.get(bit(self.status.speed_active())?)?))
     }
 }
 

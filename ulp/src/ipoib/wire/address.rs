@@ -142,6 +142,7 @@ pub(crate) fn short_name(ip: &Ip) -> u32 {
 }
 
 /// The link-local group that carries an IP group, or IPv4 broadcast, in a partition (RFC 4391).
+#[inline(never)]
 pub(crate) fn group_gid(group: &Ip, pkey: PKey) -> Gid {
     let mut gid = group.octets;
     let signature = if group.is_v6() { 0x60 } else { 0x40 };

@@ -63,6 +63,7 @@ fn survey(message: &[u8], hardware_type: u8) -> Option<(Option<Range<usize>>, us
 /// Makes a request name the client by `id` alone. `packet` has room to grow into.
 ///
 /// Anything but DHCP in its Ethernet form is left as it is.
+#[inline(never)]
 pub(crate) fn to_infiniband(packet: &mut [u8], layout: &mut Layout, id: &[u8]) -> Option<()> {
     let Some((old, end)) = survey(layout.message(packet)?, Mac::TYPE) else {
         return Some(());

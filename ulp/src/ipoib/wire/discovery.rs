@@ -181,6 +181,8 @@ impl Own {
         own.target = sought.unwrap_or(source).octets;
         own.option.kind = option;
         own.option.set_infiniband(address);
-        Layout::parse(EtherType::IPV6, packet, Self::LENGTH)?.seal(packet)
+        Layout::parse(EtherType::IPV6, packet, Self::LENGTH)
+            .as_ref()?
+            .seal(packet)
     }
 }

@@ -53,16 +53,18 @@ pub(crate) fn watch(
         (IGMP_V3_REPORT, true) | (MLD_V2_REPORT, false) => {
             let mut at = 8;
             for _ in 0..read_u16(message, 6)? {
-                let [kind, extra] = read::<[u8; 2]>(message, at)?;
-                let sources = usize::from(read_u16(message, at + 2)?);
-                match kind {
+                let [kind, extra, high, low] = read(message, at)?;
+                let sources = usize::from(u16::from_be_bytes([high, low]));
+                let listens = match kind {
                     CHANGE_TO_INCLUDE | CHANGE_TO_EXCLUDE if dialect.is_smoltcp && !ipv4 => {
-                        tell(at + 4, kind == *dialect.joins_by.get_or_insert(kind))?;
+                        kind == *dialect.joins_by.get_or_insert(kind)
                     }
-                    MODE_IS_INCLUDE | CHANGE_TO_INCLUDE => tell(at + 4, sources > 0)?,
-                    2..=ALLOW_SOURCES => tell(at + 4, true)?,
-                    // Blocking some sources says nothing of the others.
-                    _ => {}
+                    MODE_IS_INCLUDE | CHANGE_TO_INCLUDE => sources > 0,
+                    _ => true,
+                };
+                // Blocking some sources says nothing of the others.
+                if (MODE_IS_INCLUDE..=ALLOW_SOURCES).contains(&kind) {
+                    tell(at + 4, listens)?;
                 }
                 at += 4 + size * (1 + sources) + 4 * usize::from(extra);
             }

@@ -109,6 +109,7 @@ impl Piece {
     }
 
     /// Writes the piece, checksums and all.
+    #[inline(never)]
     pub(crate) fn emit(
         &self,
         packet: &[u8],
