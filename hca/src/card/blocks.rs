@@ -71,6 +71,9 @@ pub(super) struct Block {
     pub(super) rights: MptFlags,
     /// The place of the block that a grant is part of.
     pub(super) parent: u16,
+    /// Whether a queue has ever lived in it. None moves in again, or a resize that is called late
+    /// could take the card back to a ring that its group has left.
+    pub(super) has_housed: bool,
     /// The queues that live in it, or the grants that open it.
     pub(super) users: u32,
     pub(super) start: Option<NonNull<u8>>,

@@ -136,7 +136,7 @@ impl<P: Platform> Card<P> {
             Class::Qp | Class::Srq => Kind::Requests,
         };
         ensure(block.kind == kind && block.key == key, Error::InvalidHandle)?;
-        ensure(block.users == 0, Error::InUse)?;
+        ensure(!block.has_housed, Error::InUse)?;
         ensure(bytes <= block.bytes, Error::InvalidArgument)
     }
 
@@ -154,7 +154,7 @@ impl<P: Platform> Card<P> {
         if let Some((index, _)) = self.find(owner, key)
             && let Some(block) = self.blocks.get_mut(index)
         {
-            block.users = users;
+            (block.users, block.has_housed) = (users, true);
         }
     }
 }

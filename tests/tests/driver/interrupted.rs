@@ -3,7 +3,7 @@
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 
 use tavor_hca::hw::control::{Opcode, Status};
-use tavor_hca::{Profile, Qp, Resize};
+use tavor_hca::{Error, Profile, Qp, Resize};
 use tavor_ib::verbs::{Pool as _, Tag};
 use tavor_sim::chip::CommandFault;
 use tavor_sim::machine::MachineConfig;
@@ -80,6 +80,23 @@ fn a_dropped_resize_that_the_card_refuses_is_undone() {
 #[test]
 fn a_resize_that_a_destroy_has_finished_still_takes_its_steps() {
     destroy_in_mid_resize(|_, resize| Some(resize), 20);
+}
+
+#[test]
+fn a_resize_that_is_called_after_the_next_does_not_move_the_card_back() {
+    let [mut a, mut b] = pair();
+    let [doomed, other] = [(); 2].map(|()| reliable(&mut a, &mut b, 8));
+    let mut late = b.group.prepare_resize(&mut b.hca, b.cq, 20).unwrap();
+    b.destroy(doomed.1);
+    let mut next = b.group.prepare_resize(&mut b.hca, b.cq, 40).unwrap();
+    next.call(&mut b.hca).unwrap();
+    assert_eq!(late.call(&mut b.hca), Err(Error::InUse));
+    for resize in [late, next] {
+        b.group.finish_resize(&mut b.hca, resize).unwrap();
+    }
+    pass(&mut a, &mut b, other, 0);
+    assert_messages(&b.completions(), 0..1);
+    finish([a, b]);
 }
 
 #[test]
