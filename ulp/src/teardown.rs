@@ -35,6 +35,7 @@ pub(crate) fn destroy_pool<D: Control>(
     })
 }
 
+/// Fails with the first error, of which the second may be only a consequence.
 pub(crate) fn twice(mut attempt: impl FnMut() -> Result<(), Error>) -> Result<(), Error> {
-    attempt().or_else(|_| attempt())
+    attempt().or_else(|first| attempt().or(Err(first)))
 }

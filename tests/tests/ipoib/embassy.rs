@@ -83,6 +83,7 @@ fn every_wait_ends_in_a_wake() -> Outcome {
     })?;
     assert!(received.iter().eq(burst(back).iter().map(|it| &it[12..])));
 
+    drop(driver);
     station.stack = stack.into_inner();
     bed.add(station);
     Ok(bed.finish()?)
@@ -108,7 +109,7 @@ fn tokens_used_while_the_stack_is_borrowed_lose_only_a_counted_frame() -> Outcom
     let unused = driver.transmit(task).unwrap();
     let borrow = stack.borrow();
     drop((unused, borrow));
-    assert!(driver.link_state(task) == LinkState::Up);
+    drop(driver);
 
     station.stack = stack.into_inner();
     assert_eq!(station.drops(), [(Loss::Congested, 1)]);

@@ -80,6 +80,12 @@ impl<'a, 's, D: Control> EmbassyDriver<'a, 's, D> {
     }
 }
 
+impl<D: Control> Drop for EmbassyDriver<'_, '_, D> {
+    fn drop(&mut self) {
+        self.with(|_| ());
+    }
+}
+
 impl<'a, 's, D: Control> Driver for EmbassyDriver<'a, 's, D> {
     type RxToken<'t>
         = RxToken<'t, 's, D>

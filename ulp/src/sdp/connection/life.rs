@@ -32,9 +32,9 @@ impl<D: Control> SocketState<D> {
         Ok((qp, qpn))
     }
 
-    /// Whether it has a queue pair on `cq`.
-    pub(crate) fn completes_on(&self, cq: D::Cq) -> bool {
-        self.qp.is_some() && self.cq == Some(cq)
+    /// Where its queue pair completes, if it has one.
+    pub(crate) fn cq(&self) -> Option<D::Cq> {
+        self.qp.and(self.cq)
     }
 
     /// Posts the buffers that our greeting promises.

@@ -1,7 +1,7 @@
 //! Setting connections up, and the connection manager's news of them.
 
 use tavor_ib::Qpn;
-use tavor_ib::verbs::{Control, RemoteAccess};
+use tavor_ib::verbs::{self, Control, RemoteAccess};
 use zerocopy::IntoBytes;
 
 use super::Sdp;
@@ -83,6 +83,9 @@ impl<D: Control> Sdp<'_, D> {
         resolver: &mut impl Resolver<D>,
         key: Key,
     ) -> Result<(), Error> {
+        if self.device_failed {
+            return Err(verbs::Error::Device.into());
+        }
         let greeting = self.greeting(self.config.version as u8);
         let socket = self.sockets.get_mut(key).ok_or(Error::Closed)?;
         let destination = socket.remote.ip.to_core();

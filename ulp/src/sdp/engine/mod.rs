@@ -37,6 +37,7 @@ pub(crate) struct Sdp<'s, D: Control> {
     cqs: heapless::Vec<D::Cq, MAX_CQS>,
     /// A bit for each of those that has failed.
     failed_cqs: u8,
+    device_failed: bool,
     /// Sockets that have had a completion or a call since they were last attended to.
     busy: Queue<0>,
     /// Sockets that wait for leave to issue control verbs.
@@ -57,6 +58,7 @@ impl<'s, D: Control> Sdp<'s, D> {
             config: Config::DEFAULT,
             cqs: heapless::Vec::new(),
             failed_cqs: 0,
+            device_failed: false,
             busy: Queue::new(),
             chores: Queue::new(),
             ready: Queue::new(),
@@ -145,7 +147,7 @@ impl<'s, D: Control> Sdp<'s, D> {
                     Ok(None) => break,
                     Err(error) => {
                         // Somebody's completion is lost, and nothing says whose.
-                        self.fail_sockets(cq, error);
+                        self.fail_sockets(Some(cq), error);
                         break;
                     }
                 }

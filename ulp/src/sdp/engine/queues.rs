@@ -22,7 +22,7 @@ impl<D: Control> Sdp<'_, D> {
         }
         let cq = self.cqs.get_mut(position).ok_or(Error::Full)?;
         if self.failed_cqs >> position & 1 != 0 {
-            if self.sockets.values().any(|it| it.completes_on(*cq)) {
+            if self.sockets.values().any(|it| it.cq() == Some(*cq)) {
                 return Err(verbs::Error::InUse.into());
             }
             // If the device will not let go of it, it must leak.
@@ -37,25 +37,30 @@ impl<D: Control> Sdp<'_, D> {
     /// about one of these. The next connection to need the queue gets a new one.
     #[cold]
     pub(crate) fn handle_event(&mut self, device: &mut D, event: Event) -> bool {
+        if event == Event::DeviceFatal {
+            // The connection manager tells those that have a queue pair.
+            self.device_failed = true;
+            self.fail_sockets(None, verbs::Error::Device);
+        }
         let Event::CqFatal(number) = event else {
             return false;
         };
         for (position, &cq) in self.cqs.iter().enumerate() {
             if device.cq_number(cq) == Some(number) {
                 self.failed_cqs |= 1 << (position % MAX_CQS);
-                self.fail_sockets(cq, verbs::Error::Device);
+                self.fail_sockets(Some(cq), verbs::Error::Device);
                 return true;
             }
         }
         false
     }
 
-    /// Fails the connections whose work completes on `cq`.
+    /// Fails the connections whose work completes on `cq`, or those that have no queue pair.
     #[cold]
-    pub(super) fn fail_sockets(&mut self, cq: D::Cq, error: verbs::Error) {
+    pub(super) fn fail_sockets(&mut self, cq: Option<D::Cq>, error: verbs::Error) {
         let mut walk = Walk::START;
         while let Some(key) = walk.next(&self.sockets) {
-            if let Some(socket) = self.sockets.get_mut(key).filter(|it| it.completes_on(cq)) {
+            if let Some(socket) = self.sockets.get_mut(key).filter(|it| it.cq() == cq) {
                 socket.fail(error.into());
                 self.chores.push(&mut self.sockets, key);
             }
