@@ -5,10 +5,10 @@ use tavor_hca::hw::queue::{BindSegment, SendOpcode};
 use tavor_ib::RemoteKey;
 use tavor_ib::verbs::RemoteAccess;
 use tavor_ib::verbs::Status::{Bind, RemoteAccess as Refused, Success};
-use tavor_sim::chip::Bar;
+use tavor_sim::chip::{Bar, Object, Rule};
 use zerocopy::IntoBytes;
 
-use crate::card::{Card, DATA, KEY, Work, data, remote};
+use crate::card::{Card, DATA, KEY, QP, Work, data, remote};
 use crate::setup::{DDR, MPTS, MTTS, pair, region};
 
 const OTHER: u32 = 0x0100_0011;
@@ -58,6 +58,28 @@ fn a_region_is_remapped_with_no_command() {
         [Refused]
     );
     b.command(Opcode::HW2SW_MPT, OTHER & 0xff, &());
+}
+
+#[test]
+fn neighbouring_pages_on_either_side_of_the_end_of_ddr_are_reached_apart() {
+    let [mut a, b] = pair();
+    let size = b
+        .chip(|chip| chip.bar(Bar::Ddr))
+        .map(|it| it.end - it.start)
+        .unwrap();
+    let mut mpt = region(OTHER, 0, 0x2000);
+    mpt.flags.set_physical(false);
+    mpt.translations.set(DDR + MTTS);
+    let pages = [DDR + size - 0x1000, DDR + size].map(Mtt::present);
+    b.chip(|chip| chip.bar_write(Bar::Ddr, MTTS, pages.as_bytes()));
+    b.command(Opcode::SW2HW_MPT, OTHER & 0xff, &mpt);
+
+    let sent = a.fill(DATA, 0x20, 1);
+    assert_ne!(run(&mut a, write_to(OTHER, 0xff0, 0x20)), [Success]);
+    let mut stored = [0; 0x10];
+    b.chip(|chip| chip.bar_read(Bar::Ddr, size - 0x10, &mut stored));
+    assert_eq!(stored, sent[..0x10]);
+    b.expect_violations(&[(Object::Qp(QP), Rule::StrayDma(DDR + size))]);
 }
 
 fn bind(key: u32, parent: u32, start: u64, length: u64) -> Work {

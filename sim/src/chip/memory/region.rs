@@ -62,6 +62,9 @@ impl Page {
     }
 }
 
+/// The largest MTU.
+const BEYOND: u64 = 4096;
+
 /// The first and the last address of an entry that is not empty.
 fn bounds(mpt: &Mpt) -> (u64, u64) {
     let first = mpt.start.get();
@@ -97,7 +100,7 @@ impl Memory {
     }
 
     /// Reads from the tables the page that holds `address`, joined with those that follow it on the
-    /// bus as far as `wanted` bytes go.
+    /// bus until a little past `wanted` bytes, so that the next transfer from it may cross its end.
     #[inline(always)]
     pub(super) fn walk(&self, access: Access, address: u64, wanted: u64) -> Option<Page> {
         let (named, region) = self.entries(access, address, 1)?;
@@ -114,10 +117,12 @@ impl Memory {
             };
             (start, end) = (start.max(address & !mask), last.min(address | mask));
             bus = on_bus(start)?;
+            let is_ddr = |bus| self.ddr.offset_of(bus, 1).is_some();
             while end < last
-                && end - address + 1 < wanted
+                && end - address < wanted.saturating_add(BEYOND)
                 && let Some(next) = bus.checked_add(end - start + 1)
                 && on_bus(end + 1) == Some(next)
+                && is_ddr(next) == is_ddr(bus)
             {
                 end = last.min((end + 1) | mask);
             }
