@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, AtomicU8, fence};
 use std::sync::{Arc, Mutex};
 
 use super::page_table::PageTable;
-use super::{Quirks, lock};
+use super::{Activity, Quirks, lock};
 use crate::chip::{Bus, BusFault};
 
 /// An MSI-X message, as the driver programmed it.
@@ -22,25 +22,17 @@ pub(super) struct Wires {
     pub pages: PageTable,
     pub line: AtomicBool,
     pub messages: Mutex<Vec<Message>>,
-    activity: AtomicBool,
+    pub activity: Activity,
 }
 
 impl Wires {
-    pub(super) fn new(quirks: Quirks) -> Self {
+    pub(super) fn new(quirks: Quirks, activity: Activity) -> Self {
         Self {
             pages: PageTable::new(quirks.dma_above_4_gib),
             line: AtomicBool::new(false),
             messages: Mutex::default(),
-            activity: AtomicBool::new(false),
+            activity,
         }
-    }
-
-    /// Call with the fabric locked, so that the card cannot act between the load and the store.
-    #[inline]
-    pub(super) fn take_activity(&self) -> bool {
-        let active = self.activity.load(Relaxed);
-        self.activity.store(false, Relaxed);
-        active
     }
 }
 
@@ -83,7 +75,7 @@ impl Bus for Slot {
     }
 
     fn write(&mut self, address: u64, from: &[u8]) -> Result<(), BusFault> {
-        self.0.activity.store(true, Relaxed);
+        self.0.activity.raise();
         let memory = self.0.pages.span(address, from.len()).ok_or(BusFault)?;
         // SAFETY: a span is of one live allocation.
         unsafe { store(memory, from) };
@@ -102,7 +94,7 @@ impl Bus for Slot {
     }
 
     fn write_parts(&mut self, address: u64, parts: &[&[u8]]) -> Result<(), BusFault> {
-        self.0.activity.store(true, Relaxed);
+        self.0.activity.raise();
         let length = parts.iter().map(|part| part.len()).sum();
         let mut memory = self.0.pages.span(address, length).ok_or(BusFault)?;
         for part in parts {
@@ -114,7 +106,7 @@ impl Bus for Slot {
     }
 
     fn message(&mut self, address: u64, data: u32) {
-        self.0.activity.store(true, Relaxed);
+        self.0.activity.raise();
         let (message, mut pending) = (Message { address, data }, lock(&self.0.messages));
         if !pending.contains(&message) {
             pending.push(message);
@@ -122,7 +114,7 @@ impl Bus for Slot {
     }
 
     fn set_line(&mut self, raised: bool) {
-        self.0.activity.store(true, Relaxed);
+        self.0.activity.raise();
         self.0.line.store(raised, Relaxed);
     }
 }

@@ -4,6 +4,7 @@
 //! configuration space, BAR accesses, DMA and interrupts. Bus addresses are not pointers, and DMA
 //! reaches only live allocations.
 
+mod activity;
 mod bus;
 mod config;
 mod mapping;
@@ -16,6 +17,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU32, AtomicUsize};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
+pub(crate) use activity::Activity;
 pub use bus::Message;
 pub use config::{MachineConfig, Quirks};
 pub use mapping::MachineMapping;
@@ -44,7 +46,16 @@ struct Parts {
 impl Machine {
     /// Plugs a new card into a place of `fabric`.
     pub fn new(fabric: &SharedFabric, config: &MachineConfig) -> Result<Self, FabricError> {
-        let wires = Arc::new(bus::Wires::new(config.quirks));
+        Self::with_activity(fabric, config, Activity::default())
+    }
+
+    /// The same, with a card that raises `activity` when it writes memory or interrupts.
+    pub(crate) fn with_activity(
+        fabric: &SharedFabric,
+        config: &MachineConfig,
+        activity: Activity,
+    ) -> Result<Self, FabricError> {
+        let wires = Arc::new(bus::Wires::new(config.quirks, activity));
         let node = fabric.lock().attach(config.place.as_deref(), |place| {
             let mut chip = Chip::new(ChipConfig {
                 part: config.part,
@@ -128,10 +139,8 @@ impl Machine {
         std::mem::take(&mut lock(&self.0.wires.messages))
     }
 
-    /// Whether the card has written memory or interrupted since the last call.
-    #[inline]
-    pub(crate) fn take_activity(&self) -> bool {
-        self.0.wires.take_activity()
+    pub(crate) fn activity(&self) -> &Activity {
+        &self.0.wires.activity
     }
 
     #[inline]

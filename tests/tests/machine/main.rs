@@ -54,3 +54,28 @@ fn ping_tcp_and_sdp_work_on_plain_and_awkward_machines() {
         testbed.finish().unwrap();
     }
 }
+
+/// Nothing but its card wakes a peer here, and one of them has moved to the end of the list.
+#[test]
+fn each_of_many_hosts_is_polled_when_its_card_acts() {
+    const PEERS: usize = 70;
+    let mut testbed = Testbed::new(Fabric::builder().places(PEERS + 1).build().unwrap());
+    let machine = |testbed: &Testbed| testbed.machine(&MachineConfig::default()).unwrap();
+    let peer = |machine, index| Peer::boot(machine, &HostConfig::numbered(index)).unwrap();
+    let peers = Vec::from_iter((0..PEERS).map(|index| testbed.add(peer(machine(&testbed), index))));
+    let client = IpHost::boot(machine(&testbed), &HostConfig::numbered(PEERS)).unwrap();
+    let client = testbed.add(client);
+    let crashed = testbed.crash(peers[3]).unwrap();
+    testbed.add(peer(crashed, 3));
+    testbed.run_until_up().unwrap();
+
+    for index in 0..PEERS {
+        let address = HostConfig::numbered(index).addresses[0].address();
+        testbed
+            .ping(client, address, Duration::from_millis(1))
+            .unwrap();
+        // smoltcp asks for one neighbour's address a second.
+        testbed.run_for(Duration::from_secs(1));
+    }
+    testbed.finish().unwrap();
+}

@@ -1,9 +1,11 @@
 //! A fabric and its hosts, run together in one thread.
 
 mod network;
+mod roster;
 mod run;
 
 use std::any::Any;
+use std::cell::Cell;
 use std::marker::PhantomData;
 use std::ops::{Index, IndexMut};
 
@@ -12,7 +14,8 @@ use tavor_ib::{Duration, Instant};
 
 use super::{HostError, Program, VerbsHost};
 use crate::fabric::{Fabric, FabricGuard, SharedFabric};
-use crate::machine::{Machine, MachineConfig};
+use crate::machine::{Activity, Machine, MachineConfig};
+use roster::{Entry, Roster};
 
 /// Far longer than hosts take to come up, even under heavy loss.
 const BRING_UP: Duration = Duration::from_secs(300);
@@ -26,16 +29,11 @@ const BRING_UP: Duration = Duration::from_secs(300);
 /// that is dropped while a card has an untaken violation panics.
 pub struct Testbed {
     fabric: SharedFabric,
-    hosts: Vec<Option<Entry>>,
+    roster: Roster,
+    /// For the next machine.
+    activity: Cell<Activity>,
     /// How far time may jump at the next step that finds nothing to do.
     nap: Duration,
-}
-
-struct Entry {
-    program: Box<dyn Program>,
-    machine: Machine,
-    /// When to poll it next.
-    due: Option<Instant>,
 }
 
 /// Names a host of type `P` in the [`Testbed`] that gave it.
@@ -46,7 +44,8 @@ impl Testbed {
     pub fn new(fabric: impl Into<SharedFabric>) -> Self {
         Self {
             fabric: fabric.into(),
-            hosts: Vec::new(),
+            roster: Roster::default(),
+            activity: Cell::default(),
             nap: Duration::ZERO,
         }
     }
@@ -80,18 +79,14 @@ impl Testbed {
 
     /// Plugs a new machine into the fabric, to boot a host on.
     pub fn machine(&self, config: &MachineConfig) -> Result<Machine, HostError> {
-        Ok(Machine::new(&self.fabric, config)?)
+        let activity = self.activity.take();
+        self.activity.set(activity.successor());
+        Ok(Machine::with_activity(&self.fabric, config, activity)?)
     }
 
     /// Runs `program` from now on.
     pub fn add<P: Program>(&mut self, program: P) -> HostId<P> {
-        let machine = program.machine().clone();
-        self.hosts.push(Some(Entry {
-            program: Box::new(program),
-            machine,
-            due: Some(Instant::ZERO),
-        }));
-        HostId(self.hosts.len() - 1, PhantomData)
+        HostId(self.roster.add(Box::new(program)), PhantomData)
     }
 
     /// Stops running a host and hands it over. Its card stays as it is.
@@ -100,7 +95,7 @@ impl Testbed {
     ///
     /// If the host is not in this testbed.
     pub fn remove<P: Program>(&mut self, id: HostId<P>) -> P {
-        let program: Box<dyn Any> = self.hosts[id.0].take().expect(ABSENT).program;
+        let program: Box<dyn Any> = self.roster.remove(id.0).expect(ABSENT).program;
         *program.downcast().expect(ABSENT)
     }
 
@@ -144,7 +139,9 @@ impl Testbed {
             let is_down = |entry: &mut Option<Entry>| {
                 entry.as_mut().is_some_and(|entry| !entry.program.is_up())
             };
-            let down = testbed.hosts[first_down..].iter_mut().position(is_down);
+            let down = testbed.roster.hosts[first_down..]
+                .iter_mut()
+                .position(is_down);
             first_down += down.unwrap_or(0);
             down.is_none()
         })
@@ -156,7 +153,7 @@ impl Testbed {
         let mut outcome = self.check();
         for Entry {
             program, machine, ..
-        } in self.hosts.drain(..).flatten()
+        } in std::mem::take(&mut self.roster).hosts.into_iter().flatten()
         {
             let stopped = program.shut_down();
             outcome = outcome
@@ -169,7 +166,12 @@ impl Testbed {
 
     /// Takes every card's violations, and fails with the first.
     pub fn check(&self) -> Result<(), HostError> {
-        let machines = self.hosts.iter().flatten().map(|entry| &entry.machine);
+        let machines = self
+            .roster
+            .hosts
+            .iter()
+            .flatten()
+            .map(|entry| &entry.machine);
         machines.map(check).fold(Ok(()), Result::and)
     }
 }
@@ -213,7 +215,7 @@ impl Drop for Testbed {
         if let Err(violation) = self.check() {
             panic!("{violation}");
         }
-        for entry in self.hosts.drain(..).flatten() {
+        for entry in std::mem::take(&mut self.roster).hosts.into_iter().flatten() {
             // Only `finish` reports how this went.
             let _ = entry.program.shut_down();
         }
@@ -225,7 +227,7 @@ impl<P: Program> Index<HostId<P>> for Testbed {
 
     #[inline]
     fn index(&self, id: HostId<P>) -> &P {
-        let program: &dyn Any = &*self.hosts[id.0].as_ref().expect(ABSENT).program;
+        let program: &dyn Any = &*self.roster.hosts[id.0].as_ref().expect(ABSENT).program;
         program.downcast_ref().expect(ABSENT)
     }
 }
@@ -233,9 +235,8 @@ impl<P: Program> Index<HostId<P>> for Testbed {
 impl<P: Program> IndexMut<HostId<P>> for Testbed {
     #[inline]
     fn index_mut(&mut self, id: HostId<P>) -> &mut P {
-        let entry = self.hosts[id.0].as_mut().expect(ABSENT);
         // The caller may give it work.
-        entry.due = Some(Instant::ZERO);
+        let entry = self.roster.wake(id.0).expect(ABSENT);
         let program: &mut dyn Any = &mut *entry.program;
         program.downcast_mut().expect(ABSENT)
     }
@@ -244,7 +245,7 @@ impl<P: Program> IndexMut<HostId<P>> for Testbed {
 impl std::fmt::Debug for Testbed {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.debug_struct("Testbed")
-            .field("hosts", &self.hosts.iter().flatten().count())
+            .field("hosts", &self.roster.hosts.iter().flatten().count())
             .finish_non_exhaustive()
     }
 }

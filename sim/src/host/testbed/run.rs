@@ -2,8 +2,7 @@
 
 use tavor_ib::{Duration, Instant};
 
-use super::{Entry, Testbed};
-use crate::fabric::FabricGuard;
+use super::Testbed;
 use crate::host::HostError;
 
 /// Idle time passes in jumps that double from this, not in one. A caller that is still busy with
@@ -66,36 +65,23 @@ impl Testbed {
     /// reason to be polled, and says when one next will, unless the fabric runs first.
     pub fn poll_hosts(&mut self) -> Option<Instant> {
         let fabric = self.fabric.lock();
-        notice_activity(&mut self.hosts, &fabric);
+        self.roster.notice_activity(&fabric);
         let now = fabric.now();
         drop(fabric);
-        let next = self.poll_due(now);
+        let next = self.roster.poll_due(now);
         // One host's wait for a command runs the fabric, which may give another work.
-        let more = notice_activity(&mut self.hosts, &self.fabric.lock());
+        let more = self.roster.notice_activity(&self.fabric.lock());
         if more { Some(Instant::ZERO) } else { next }
-    }
-
-    #[inline]
-    fn poll_due(&mut self, now: Instant) -> Option<Instant> {
-        let mut next = None;
-        for entry in self.hosts.iter_mut().flatten() {
-            if entry.due.is_some_and(|due| due <= now) {
-                entry.program.poll(now);
-                entry.due = entry.program.poll_at(now);
-            }
-            next = Instant::earliest(next, entry.due);
-        }
-        next
     }
 
     /// The fabric goes first and the hosts second, so that the caller then sees what just arrived.
     fn turn(&mut self, end: Option<Instant>) -> Instant {
         let mut fabric = self.fabric.lock();
-        let busy = fabric.step() | notice_activity(&mut self.hosts, &fabric);
+        let busy = fabric.step() | self.roster.notice_activity(&fabric);
         let now = fabric.now();
         drop(fabric);
 
-        let next = self.poll_due(now);
+        let next = self.roster.poll_due(now);
         if busy {
             self.nap = Duration::ZERO;
             return now;
@@ -122,17 +108,4 @@ impl Testbed {
         fabric.sleep(span.min(LONGEST_SLEEP));
         now
     }
-}
-
-/// Makes due each host whose card has acted, and says whether any has. The fabric must be locked,
-/// or a card on another thread could be halfway through a write.
-#[inline]
-fn notice_activity(hosts: &mut [Option<Entry>], _locked: &FabricGuard<'_>) -> bool {
-    let mut any = false;
-    for entry in hosts.iter_mut().flatten() {
-        if entry.machine.take_activity() {
-            (entry.due, any) = (Some(Instant::ZERO), true);
-        }
-    }
-    any
 }

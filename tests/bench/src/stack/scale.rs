@@ -17,7 +17,7 @@ const WITHIN_TWICE: f64 = 0.5;
 const MOST_MEBIBYTES: f64 = 2048.0;
 
 pub fn rows() -> Result<Vec<Row>> {
-    let ([many, few], resident) = hosts()?;
+    let ([many, few], resident, among_hosts) = hosts()?;
     let [few_busy, all_busy, ten] = each_message(qps, [10, 10_000])?;
     let [one_busy, every_busy, one] = each_message(sockets, [1, 1000])?;
     let rows = [
@@ -25,6 +25,7 @@ pub fn rows() -> Result<Vec<Row>> {
         ("message, all 10,000 QPs busy", "ns", [all_busy, ten]),
         ("message, 1 of 1,000 sockets busy", "ns", [one_busy, one]),
         ("message, all 1,000 sockets busy", "ns", [every_busy, one]),
+        ("message, 2 of 1,000 hosts busy", "ns", among_hosts),
         ("bring-up of each of 1,000 hosts", "ms", [many, few]),
     ];
     let rows = rows.map(|(name, unit, costs)| Row::cost(name, unit, costs).target(WITHIN_TWICE));
@@ -85,26 +86,38 @@ fn deliver(bed: &mut Testbed, [client, server]: [HostId<Host>; 2], from: SocketI
     Ok(())
 }
 
-/// The milliseconds for each of 1,000 hosts and of 100, and the mebibytes that the 1,000 take. It
-/// runs first and keeps both fabrics, so that neither finds memory that is already mapped.
-fn hosts() -> Result<([f64; 2], f64)> {
-    let (few, _small) = bring_up(100)?;
+/// The milliseconds to bring up each of 1,000 hosts and of 100, the mebibytes that the 1,000 take,
+/// and the nanoseconds for a message among each. It runs first and keeps both fabrics, so that
+/// neither finds memory that is already mapped.
+fn hosts() -> Result<([f64; 2], f64, [f64; 2])> {
+    let (few, mut small) = bring_up(100)?;
     let before = resident_mebibytes()?;
-    let (many, _large) = bring_up(1000)?;
-    Ok(([many, few], resident_mebibytes()? - before))
+    let (many, mut large) = bring_up(1000)?;
+    let resident = resident_mebibytes()? - before;
+    let seconds = best_of(ROUNDS, [&mut large, &mut small])?;
+    Ok((
+        [many, few],
+        resident,
+        seconds.map(|it| it * 1e9 / MESSAGES as f64),
+    ))
 }
 
-/// Boots `count` hosts until IPoIB is up on all, and gives the milliseconds that each took.
-fn bring_up(count: usize) -> Result<(f64, Testbed)> {
+/// Boots `count` hosts until IPoIB is up on all. Gives the milliseconds that each took, and a round
+/// of messages from the first to the last.
+fn bring_up(count: usize) -> Result<(f64, impl FnMut() -> Result<()>)> {
     let mut bed = Testbed::new(Fabric::builder().places(count).build()?);
+    let mut hosts = Vec::new();
     let seconds = cpu_seconds(|| {
         for index in 0..count {
             let machine = bed.machine(&MachineConfig::default())?;
-            bed.add(Host::boot(machine, &HostConfig::numbered(index))?);
+            hosts.push(bed.add(Host::boot(machine, &HostConfig::numbered(index))?));
         }
         Ok(bed.run_until_up()?)
     })?;
-    Ok((seconds * 1e3 / count as f64, bed))
+    let ends = [hosts[0], hosts[count - 1]];
+    let [socket, _] = bed.connect_sdp(ends[0], ends[1], 7)?;
+    let round = move || (0..MESSAGES).try_for_each(|_| deliver(&mut bed, ends, socket));
+    Ok((seconds * 1e3 / count as f64, round))
 }
 
 fn resident_mebibytes() -> Result<f64> {
