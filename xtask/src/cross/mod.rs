@@ -22,11 +22,10 @@ const TARGETS: [&str; 4] = [
     "aarch64-unknown-none",
     "x86_64-unknown-none",
 ];
-/// Each image, and the most code that it may have there. The second only stops growth: its goal,
-/// which is not met, is 96 KiB.
+/// Each image, and the most code that it may have there.
 const IMAGES: [(&str, Option<u64>); 3] = [
     ("driver", Some(32 << 10)),
-    ("stack", Some(120 << 10)),
+    ("stack", Some(96 << 10)),
     ("everything", None),
 ];
 
