@@ -3,13 +3,13 @@
 use std::sync::mpsc::Receiver;
 
 use tavor_hca::hw::control::{Opcode, QpStateCode};
-use tavor_hca::hw::queue::{Cqe, CqeOutcome, SendOpcode};
+use tavor_hca::hw::queue::{Cqe, CqeOutcome, SendOpcode, WqeFlags};
 use tavor_ib::packet::{Aeth, Credits, Headers, Msn, Nak, Operation, Syndrome};
 use tavor_ib::verbs::Status::{RetriesExhausted, Success};
 use tavor_ib::{Duration, RnrTimer};
 use zerocopy::IntoBytes;
 
-use crate::card::{CQ_AT, Card, DATA, QP, Work};
+use crate::card::{CQ_AT, Card, DATA, QP, SENDS_AT, Work};
 use crate::refusals::{forge, headers};
 use crate::setup::{FIRST_PSN, MTU, pair};
 
@@ -48,11 +48,16 @@ impl Requester {
         packets.map(|it| it.bth.psn().since(FIRST_PSN)).collect()
     }
 
+    /// Whether each packet since the last look asked for an acknowledgement.
+    fn asks(&self) -> Vec<bool> {
+        self.card.step();
+        let packets = self.packets.try_iter();
+        packets.map(|it| it.bth.ack_request()).collect()
+    }
+
     /// Answers a packet, and gives those that follow at once.
     fn answer(&self, packet: u32, syndrome: Syndrome) -> Vec<i32> {
-        let mut headers = headers(Operation::Acknowledge, packet);
-        headers.aeth = Some(Aeth::new(syndrome, Msn::new(0)));
-        forge(&self.peer, &headers, 0);
+        forge(&self.peer, &answer(packet, syndrome), 0);
         self.sent()
     }
 
@@ -68,6 +73,13 @@ impl Requester {
             .lock()
             .run_for(Duration::from_micros(micros));
         self.sent()
+    }
+}
+
+fn answer(packet: u32, syndrome: Syndrome) -> Headers {
+    Headers {
+        aeth: Some(Aeth::new(syndrome, Msn::new(0))),
+        ..headers(Operation::Acknowledge, packet)
     }
 }
 
@@ -175,11 +187,7 @@ fn a_late_acknowledgement_spares_what_was_to_be_sent_again() {
 #[test]
 fn at_most_256_packets_await_acknowledgement_and_the_last_asks_for_it() {
     let it = Requester::posting(&[Work::write(DATA, 400 * MTU)]);
-    let asks: Vec<_> = it
-        .packets
-        .try_iter()
-        .map(|it| it.bth.ack_request())
-        .collect();
+    let asks = it.asks();
     let (count, longest) = (asks.len(), asks.split(|&asks| asks).map(<[_]>::len).max());
     // Acknowledgements come often enough to keep the window open, but not for every packet.
     assert!(
@@ -189,13 +197,54 @@ fn at_most_256_packets_await_acknowledgement_and_the_last_asks_for_it() {
     assert_eq!(asks.iter().position(|&asks| asks), longest);
 
     forge(&it.peer, &headers(Operation::Acknowledge, 2), 0);
-    it.card.step();
-    let asks: Vec<_> = it
-        .packets
-        .try_iter()
-        .map(|it| it.bth.ack_request())
-        .collect();
-    assert_eq!(asks, [false, false, true]);
+    assert_eq!(it.asks(), [false, false, true]);
+}
+
+#[test]
+fn a_first_packet_that_fills_the_window_asks_too() {
+    let it = Requester::posting(&[Work::write(DATA, 258 * MTU), Work::write(DATA, 9 * MTU)]);
+    it.sent();
+    forge(&it.peer, &headers(Operation::Acknowledge, 2), 0);
+    assert_eq!(it.asks(), [false, true, true]);
+}
+
+#[test]
+fn only_the_packet_that_ends_a_receive_is_solicited_each_time_it_is_sent() {
+    use Operation::*;
+    let send = || Work::send(DATA, 2 * MTU);
+    let write = || Work::write(DATA, 1);
+    for solicited in [false, true] {
+        let mut it = Requester::posting(&[write()]);
+        it.sent();
+        let doorbell = it.card.write_sends(&[
+            send(),
+            Work(SendOpcode::SendImmediate, send().1),
+            write(),
+            Work(SendOpcode::WriteImmediate, write().1),
+        ]);
+        let flags = WqeFlags {
+            signal: true,
+            solicited,
+        };
+        for slot in 1..5 {
+            it.card.put(SENDS_AT + 128 * slot + 8, &flags.encode_send());
+        }
+        it.card.ring(doorbell);
+        it.card.step();
+        forge(&it.peer, &answer(1, GAP), 0);
+        it.card.step();
+        let sent = it.packets.try_iter().map(|it| it.bth);
+        let sent = sent.map(|it| (it.opcode().operation().unwrap(), it.solicited()));
+        let once = [
+            (SendFirst, false),
+            (SendLast, solicited),
+            (SendFirst, false),
+            (SendLastImmediate, solicited),
+            (WriteOnly, false),
+            (WriteOnlyImmediate, solicited),
+        ];
+        assert_eq!(sent.collect::<Vec<_>>(), once.repeat(2));
+    }
 }
 
 #[test]

@@ -18,6 +18,7 @@ macro_rules! on_each_card {
 
 mod closing;
 mod connecting;
+mod credit;
 mod crowd;
 mod paged;
 mod pair;

@@ -21,9 +21,9 @@ use crate::fuzz::platform::Passage::{self, *};
 
 const UPWARD: &[Passage] = &[MemoryRead, RegisterRead, ConfigRead];
 const DOWNWARD: &[Passage] = &[MemoryWrite, RegisterWrite, ConfigWrite, Doorbell];
-/// More than full queues of the worst entries cause in one round. A driver that goes on is going
+/// More than full queues of the worst entries cause in one poll. A driver that goes on is going
 /// round in circles.
-const MOST_PASSAGES: u32 = 1_000_000;
+const MOST_PASSAGES: u32 = 100_000;
 
 #[derive(Clone, Copy, Default, FromBytes, IntoBytes, Immutable)]
 #[repr(C)]

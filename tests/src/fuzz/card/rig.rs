@@ -129,7 +129,11 @@ impl Rig {
                 .restore_interrupts(interrupts)
                 .expect("it is this card's");
         }
-        for event in std::iter::from_fn(|| self.hca.poll_event(now)).take(8) {
+        let poll = || {
+            self.hca.platform().note_return();
+            self.hca.poll_event(now)
+        };
+        for event in std::iter::from_fn(poll).take(8) {
             if let Event::PortActive(port) = event {
                 self.active_ports |= port.0;
             }

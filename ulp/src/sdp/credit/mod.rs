@@ -4,6 +4,8 @@
 //! received at that moment. This is all arithmetic, so that `search` can try every interleaving.
 
 #[cfg(test)]
+mod limits;
+#[cfg(test)]
 mod search;
 
 use super::Violation;
