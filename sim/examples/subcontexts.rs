@@ -61,7 +61,7 @@ fn main() -> Result<()> {
         .map(|ring| Writer::new(Ring::format(ring, LAYOUT)?));
     let writers = writers.collect::<Result<Vec<_>, _>>()?;
     let queue = DatagramQueue::new(device, qp, qpn, cq);
-    let shared = &Mutex::new(Forwarder::new(queue, writers, steer));
+    let shared = Mutex::new(Forwarder::new(queue, writers, steer));
 
     let run_core = |core: usize| -> Result<()> {
         let mut scratch = [0; LAYOUT.scratch_bytes()];
@@ -81,12 +81,20 @@ fn main() -> Result<()> {
         println!("core {core}: {count} datagrams, in order");
         Ok(())
     };
-    thread::scope(|scope| {
+    thread::scope(|scope| -> Result<()> {
         let cores: [_; CORES] = array::from_fn(|core| scope.spawn(move || run_core(core)));
         send_all(&mut sender.device, lid, qpn)?;
         let joined = cores.map(|core| core.join().expect("a core got a wrong datagram"));
         joined.into_iter().collect()
-    })
+    })?;
+
+    drop(shared);
+    let device = &mut receiver.device;
+    device.destroy_qp(qp, |buffer, _| pool.put(buffer).expect("it is the pool's"))?;
+    device.destroy_pool(pool).map_err(|refused| refused.error)?;
+    bed.add(sender);
+    bed.add(receiver);
+    Ok(bed.finish()?)
 }
 
 fn send_all(device: &mut Device, lid: Lid, qpn: Qpn) -> Result<()> {

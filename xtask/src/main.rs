@@ -5,6 +5,8 @@ mod big_endian;
 mod cross;
 mod interop;
 mod lint;
+mod memcheck;
+mod mutants;
 mod package;
 mod test;
 mod toolchain;
@@ -49,6 +51,10 @@ enum Task {
     /// Runs hosts through seeded faults, and checks all that they do
     #[command(disable_help_flag = true)]
     Soak(Forwarded),
+    /// Runs the threaded tests under valgrind's memcheck
+    Memcheck,
+    /// Checks that the tests notice small changes to the queues, SDP's credits and retransmission
+    Mutants(mutants::Args),
     /// Checks formatting, clippy, each feature and the documentation
     Lint(lint::Args),
 }
@@ -87,6 +93,8 @@ fn run(task: Task) -> Result<ExitCode> {
         Task::BigEndian => big_endian::run(&sh)?,
         Task::Package => package::run(&sh)?,
         Task::Bench(args) => bench::run(&sh, &args)?,
+        Task::Memcheck => memcheck::run(&sh)?,
+        Task::Mutants(args) => mutants::run(&sh, &args)?,
         Task::Lint(args) => lint::run(&sh, &args)?,
         Task::Fuzz(Forwarded { arguments }) => return run_checked("tavor-fuzz", &arguments),
         Task::Soak(Forwarded { arguments }) => return run_checked("tavor-soak", &arguments),

@@ -199,7 +199,8 @@ impl Memory {
 impl Drop for Memory {
     fn drop(&mut self) {
         // Buffers may outlive their machine, so what was never freed must stay valid.
-        std::mem::forget(std::mem::take(&mut self.live));
+        let live = std::mem::take(&mut self.live);
+        live.into_values().for_each(std::mem::forget);
     }
 }
 

@@ -1,5 +1,6 @@
 //! Subcontext rings under loom, which tries the interleavings and stale reads that C++11 allows.
 
+use std::ptr;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
@@ -24,14 +25,35 @@ impl Word for Modelled {
     }
 }
 
-/// Both ends of a ring that lives as long as loom's threads need it to.
-fn ring(layout: Layout) -> (Writer<'static, Modelled>, Reader<'static, Modelled>) {
-    let words = (0..layout.words()).map(|_| Modelled(AtomicU32::new(0)));
-    let words = &*words.collect::<Vec<_>>().leak();
-    let writer = Writer::new(Ring::format(words, layout).unwrap()).unwrap();
-    let scratch = vec![0; layout.scratch_bytes()].leak();
-    let reader = Reader::new(Ring::attach(words, layout).unwrap(), scratch).unwrap();
-    (writer, reader)
+/// The memory of rings. Loom's threads can borrow only what is static, so it poses as that.
+#[derive(Default)]
+struct Rings(Vec<(Vec<Modelled>, Vec<u8>)>);
+
+impl Rings {
+    /// Both ends of a new ring.
+    ///
+    /// # Safety
+    ///
+    /// Neither is used once `self` is dropped.
+    unsafe fn add(
+        &mut self,
+        layout: Layout,
+    ) -> (Writer<'static, Modelled>, Reader<'static, Modelled>) {
+        let words = (0..layout.words()).map(|_| Modelled(AtomicU32::new(0)));
+        let (words, scratch) = self
+            .0
+            .push_mut((words.collect(), vec![0; layout.scratch_bytes()]));
+        // SAFETY: the vectors' contents stay where they are, and nothing else uses them.
+        let (words, scratch) = unsafe {
+            (
+                &*ptr::from_ref(&words[..]),
+                &mut *ptr::from_mut(&mut scratch[..]),
+            )
+        };
+        let writer = Writer::new(Ring::format(words, layout).unwrap()).unwrap();
+        let reader = Reader::new(Ring::attach(words, layout).unwrap(), scratch).unwrap();
+        (writer, reader)
+    }
 }
 
 fn check(preemptions: usize, model: impl Fn() + Send + Sync + 'static) {
@@ -44,7 +66,9 @@ fn check(preemptions: usize, model: impl Fn() + Send + Sync + 'static) {
 fn a_reader_sees_whole_packets_in_order_while_slots_and_buffers_are_reused() {
     for mode in [Mode::Tail, Mode::Sequence] {
         check(3, move || {
-            let (mut writer, mut reader) = ring(layout(2, 2, mode));
+            let mut rings = Rings::default();
+            // SAFETY: the thread is joined below.
+            let (mut writer, mut reader) = unsafe { rings.add(layout(2, 2, mode)) };
             let writing = thread::spawn(move || {
                 let append =
                     |&n: &u8| writer.append(&Packet::eager(&[n], &[n])) != Err(Dropped::Full);
@@ -68,8 +92,10 @@ fn a_reader_sees_whole_packets_in_order_while_slots_and_buffers_are_reused() {
 fn cores_that_take_turns_each_get_their_packets_in_order() {
     for mode in [Mode::Tail, Mode::Sequence] {
         check(2, move || {
-            let (writers, readers): (Vec<_>, Vec<_>) =
-                (0..2).map(|_| ring(layout(2, 3, mode))).unzip();
+            let mut rings = Rings::default();
+            // SAFETY: the threads are joined below.
+            let ring = |_| unsafe { rings.add(layout(2, 3, mode)) };
+            let (writers, readers): (Vec<_>, Vec<_>) = (0..2).map(ring).unzip();
             // A ring holds one packet, so a drop ends a turn early and leaves some for the other.
             let script = Script([[1, 1], [1, 2], [1, 3], [0, 1]].into());
             let shared = Arc::new(Mutex::new(Forwarder::new(script, writers, steer)));
