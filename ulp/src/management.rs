@@ -232,11 +232,10 @@ impl<D: Control> Context<'_, '_, D> {
             #[cfg(feature = "cm")]
             self.management.cm.audit();
         }
-        #[cfg(feature = "cm")]
-        if self.handle_connection_event(event) {
-            return true;
+        cfg_select! {
+            feature = "cm" => self.handle_connection_event(event),
+            _ => false,
         }
-        false
     }
 
     #[inline(never)]

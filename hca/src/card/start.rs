@@ -189,7 +189,7 @@ impl Placer {
     /// Sets `address` to that of the next table, and gives its offset.
     #[inline(never)]
     fn place(&mut self, address: &mut U64, log_entries: u8, entry_bytes: U16) -> u32 {
-        let log_bytes = (u32::from(entry_bytes.get().max(32)) - 1).ilog2() + 1;
+        let log_bytes = (u32::from(entry_bytes.get().max(32)) - 1).bit_width();
         let mask = (1 << (log_bytes + u32::from(log_entries)).min(31)) - 1;
         let offset = self.used.saturating_add(mask) & !mask;
         self.used = offset.saturating_add(mask + 1);

@@ -49,7 +49,7 @@ fn state_code(state: QpState) -> QpStateCode {
 /// The logarithm of the power of two that holds `reads`.
 #[inline(never)]
 fn log_reads(reads: u8) -> u8 {
-    (u8::BITS - reads.saturating_sub(1).leading_zeros()) as u8
+    reads.saturating_sub(1).bit_width() as u8
 }
 
 /// Checks the attributes, and writes all but remote access into an empty mailbox.

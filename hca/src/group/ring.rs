@@ -35,7 +35,7 @@ impl Shape {
     /// any card's are cut down, so that nothing overflows.
     #[inline(never)]
     pub(super) fn new(depth: u32, bytes: usize, segments: u8, after: u32) -> Self {
-        let shift = (bytes.clamp(64, 1 << 12) - 1).ilog2() + 1;
+        let shift = (bytes.clamp(64, 1 << 12) - 1).bit_width();
         let mask = (1 << shift) - 1;
         Self {
             depth: depth.min(1 << 17),

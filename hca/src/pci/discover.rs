@@ -70,7 +70,7 @@ impl Function {
             function.write(COMMAND, command);
         }
         let (start, mask) = (start & !0xf, mask & !0xf);
-        (start != 0 && mask != 0).then(|| (BusAddress(start), mask & mask.wrapping_neg()))
+        (start != 0 && mask != 0).then(|| (BusAddress(start), mask.isolate_lowest_one()))
     }
 }
 

@@ -73,8 +73,8 @@ impl Saved {
                     function.write(offset, value);
                 }
             }
-            for index in 2..self.header.len() {
-                function.write(4 * index as u16, self.header[index]);
+            for (index, &word) in self.header.iter().enumerate().skip(2) {
+                function.write(4 * index as u16, word);
             }
             function.write(COMMAND, self.header[1] & 0xffff);
         }

@@ -72,7 +72,7 @@ impl Credits {
             0..=3 => receives as u8,
             32_768.. => 30,
             _ => {
-                let exponent = 31 - receives.leading_zeros();
+                let exponent = receives.ilog2();
                 (2 * exponent + (receives >> (exponent - 1) & 1)) as u8
             }
         })

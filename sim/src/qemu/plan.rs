@@ -183,11 +183,8 @@ mod tests {
             "-object memory-backend-ram,id=r -device pc-dimm,memdev=r",
             "-mem-path /dev/hugepages",
         ] {
-            assert!(matches!(plan(line), Err(Unsuitable::Memory(_))), "{line}");
+            std::assert_matches!(plan(line), Err(Unsuitable::Memory(_)), "{line}");
         }
-        assert!(matches!(
-            plan("-device intel-iommu"),
-            Err(Unsuitable::Iommu(_))
-        ));
+        std::assert_matches!(plan("-device intel-iommu"), Err(Unsuitable::Iommu(_)));
     }
 }

@@ -32,7 +32,7 @@ pub(crate) fn tavor_sim(arguments: &str, input: impl AsRef<[u8]>) -> Run {
         .output()
         .unwrap();
     let text = |bytes| String::from_utf8(bytes).unwrap().replace(path, "FILE");
-    assert!(matches!(output.status.code(), Some(0 | 1)), "{output:?}");
+    std::assert_matches!(output.status.code(), Some(0 | 1), "{output:?}");
     Run {
         succeeded: output.status.success(),
         out: text(output.stdout),

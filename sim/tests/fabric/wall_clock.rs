@@ -20,7 +20,7 @@ fn packets_come_before_a_timer_that_expired_meanwhile() {
         queue(&mut fabric, a, 0..3);
         std::thread::sleep(Duration::from_millis(2));
         fabric.step();
-        assert!(matches!(probe(&mut fabric, b).fired[..], [(time, 3)] if time >= timer));
+        std::assert_matches!(probe(&mut fabric, b).fired[..], [(time, 3)] if time >= timer);
     }
 }
 

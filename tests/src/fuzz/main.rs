@@ -109,7 +109,7 @@ fn fuzz(program: &Path, folder: &Path, target: &Target, seconds: u32) -> Result<
         .status()
         .context("cannot start the fuzzer")?;
 
-    let text = String::from_utf8_lossy(&fs::read(&log)?).into_owned();
+    let text = String::from_utf8_lossy_owned(fs::read(&log)?);
     let after = |label| text.rsplit_once(label)?.1.split_whitespace().next();
     let [runs, edges] = ["number_of_executed_units:", " cov:"].map(|it| after(it).unwrap_or("?"));
     let verdict = if status.success() { "clean" } else { "FAILED" };

@@ -176,7 +176,7 @@ impl Job {
             self.command,
             output.text()
         );
-        Ok(String::from_utf8_lossy(&output.stdout).into_owned())
+        Ok(String::from_utf8_lossy_owned(output.stdout))
     }
 
     /// Waits until it has printed `text`. Most programs buffer what they print to a pipe unless

@@ -105,6 +105,6 @@ pub struct Output {
 impl Output {
     /// Standard output and then standard error, as text.
     pub fn text(&self) -> String {
-        String::from_utf8_lossy(&[&self.stdout[..], &self.stderr].concat()).into_owned()
+        String::from_utf8_lossy_owned([&self.stdout[..], &self.stderr].concat())
     }
 }

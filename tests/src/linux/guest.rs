@@ -186,7 +186,7 @@ impl Guest {
     fn console(&self) -> String {
         let (mut log, mut bytes) = (&self.log, Vec::new());
         log.rewind().and_then(|()| log.read_to_end(&mut bytes)).ok();
-        String::from_utf8_lossy(&bytes).into_owned()
+        String::from_utf8_lossy_owned(bytes)
     }
 }
 

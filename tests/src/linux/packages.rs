@@ -76,7 +76,7 @@ pub(super) fn output(command: &mut Command) -> Result<String> {
         "{command:?} failed: {}",
         String::from_utf8_lossy(&output.stderr).trim()
     );
-    Ok(String::from_utf8_lossy(&output.stdout).into_owned())
+    Ok(String::from_utf8_lossy_owned(output.stdout))
 }
 
 #[cfg(test)]

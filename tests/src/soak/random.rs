@@ -5,7 +5,7 @@ use tavor_ib::Duration;
 
 /// A number from 1 to `most`, each order of magnitude being as likely.
 pub(super) fn any_scale(random: &mut Rng, most: usize) -> usize {
-    let bits = random.u32(0..=most.ilog2() + 1);
+    let bits = random.u32(0..=most.bit_width());
     random.usize(1..=most.min(1 << bits))
 }
 

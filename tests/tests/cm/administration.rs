@@ -220,7 +220,7 @@ fn a_refused_join_backs_off_and_succeeds_once_the_group_exists() {
     };
     rig.join(&join);
     for _ in 0..7 {
-        assert!(matches!(rig.group(), Err(Failure::Refused(_))));
+        std::assert_matches!(rig.group(), Err(Failure::Refused(_)));
     }
     let times: Vec<_> = requests.try_iter().map(|(time, _)| time).collect();
     let pauses: Vec<_> = times

@@ -175,9 +175,7 @@ fn multicast_follows_attachment_through_a_crowded_table() {
             node.group.attach_multicast(&mut node.hca, qp, gid).unwrap();
             *state = true;
         } else {
-            let expected = std::mem::take(state)
-                .then_some(())
-                .ok_or(Error::InvalidArgument);
+            let expected = std::mem::take(state).ok_or(Error::InvalidArgument);
             assert_eq!(
                 node.group.detach_multicast(&mut node.hca, qp, gid),
                 expected

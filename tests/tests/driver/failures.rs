@@ -245,7 +245,7 @@ fn nothing_comes_back_until_the_card_has_let_go_of_it() {
     let destroyed = node
         .group
         .destroy_qp(&mut node.hca, qp, |_, _| panic!("the card still has it"));
-    assert!(matches!(destroyed, Err(Error::Command { .. })));
+    std::assert_matches!(destroyed, Err(Error::Command { .. }));
     let region = node
         .group
         .revoke(&mut node.hca, region)

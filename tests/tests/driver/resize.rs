@@ -130,8 +130,7 @@ fn the_form_of_the_command_follows_the_firmware() {
             .try_iter()
             .filter(|it| it.contains("RESIZE_CQ"))
             .collect();
-        assert!(
-            matches!(&resizes[..], [line] if line.ends_with(form)),
+        std::assert_matches!(&resizes[..], [line] if line.ends_with(form),
             "{resizes:?}"
         );
         node.finish();

@@ -169,7 +169,7 @@ fn a_search_is_repeated_and_then_given_up() -> Outcome {
     let lose = Fault::drop().when(|it| is_datagram(it, 0x0806));
     bed.fabric().inject(lose.times(2));
     let (start, ip) = (bed.now(), bed[b].v4);
-    assert!(matches!(resolve(&mut bed, a, ip), Resolution::Found(_)));
+    std::assert_matches!(resolve(&mut bed, a, ip), Resolution::Found(_));
     assert_eq!((bed.now() - start).as_secs(), 2);
 
     for (absent, kind) in [("192.0.2.99", 0x0806), ("2001:db8::99", 0x86dd)] {
@@ -192,7 +192,7 @@ fn a_search_is_repeated_and_then_given_up() -> Outcome {
     let late: IpAddr = "2001:db8::99".parse()?;
     bed[b].link().add_address(Cidr::new(late, 64).unwrap())?;
     bed.run_for(Duration::from_secs(2));
-    assert!(matches!(resolve(&mut bed, a, late), Resolution::Found(_)));
+    std::assert_matches!(resolve(&mut bed, a, late), Resolution::Found(_));
     Ok(bed.finish()?)
 }
 

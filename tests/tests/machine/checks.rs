@@ -144,9 +144,8 @@ fn a_testbed_reports_a_leak_and_a_wait_that_never_ends() {
         Testbed::with_verbs_hosts(Fabric::builder().build().unwrap()).unwrap();
     let start = testbed.now();
     let waited = testbed.run_until(Duration::from_secs(3600), |_| false);
-    assert!(
-        matches!(waited, Err(HostError::TimedOut(_))) && (testbed.now() - start).as_secs() == 3600
-    );
+    std::assert_matches!(waited, Err(HostError::TimedOut(_)));
+    assert_eq!((testbed.now() - start).as_secs(), 3600);
     let _pool = testbed[host].device.create_pool(64, 1).unwrap();
-    assert!(matches!(testbed.finish(), Err(HostError::Leak { .. })));
+    std::assert_matches!(testbed.finish(), Err(HostError::Leak { .. }));
 }

@@ -172,10 +172,10 @@ fn a_plan_that_does_not_suit_the_fabric_is_refused_whole() {
     let mut fabric = Fabric::builder().manager(false).build().unwrap();
     let switch = fabric.find("switch").unwrap();
     let start = || FaultPlan::new().at(Duration::ZERO, |_| panic!("part of a refused plan ran"));
-    assert!(matches!(
+    std::assert_matches!(
         fabric.apply(start().restart_manager(SECOND)),
         Err(FabricError::NoManager)
-    ));
+    );
     for plan in [
         start().restart_host(SECOND, switch),
         start().card(SECOND, switch, CardFault::Removal),

@@ -183,10 +183,10 @@ fn a_restarted_client_connects_again(card: Card) -> Result<()> {
     pair.client = pair.bed.add(Host::boot(machine, &plan.host(0))?);
     let (client, server) = pair.connect(SERVER)?;
     pair.transfer(client, server, b"back")?;
-    assert!(matches!(
+    std::assert_matches!(
         pair.ended(forgotten),
         State::Failed(Error::Reset | Error::TimedOut)
-    ));
+    );
     pair.finish()
 }
 
@@ -203,10 +203,7 @@ fn running_out_of_memory_leaks_nothing(card: Card) -> Result<()> {
             assert!(allowed > 1);
             break;
         }
-        assert!(
-            matches!(state, State::Failed(Error::Device(_))),
-            "{state:?}"
-        );
+        std::assert_matches!(state, State::Failed(Error::Device(_)), "{state:?}");
         pair.socket(client).close()?;
     }
     pair.finish()

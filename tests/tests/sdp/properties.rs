@@ -50,7 +50,7 @@ fn pick<T: Copy, const N: usize>(random: &mut Rng, choices: [T; N]) -> T {
 
 /// A size up to `limit`, as likely to have few digits as many.
 fn size(random: &mut Rng, limit: usize) -> usize {
-    let bits = random.u32(..=limit.ilog2() + 1);
+    let bits = random.u32(..=limit.bit_width());
     random.usize(1..=limit.min(1 << bits))
 }
 

@@ -115,7 +115,7 @@ fn a_bad_message_resets_its_connection_alone(card: Card) -> Result<()> {
         let (bytes, end) = script.read_to_end();
         assert_eq!(end, Err(Error::Protocol(violation)), "misdeed {number}");
         assert!(b"goodx".starts_with(&bytes) && bytes.len() >= 4);
-        assert!(matches!(script.event().1, EventKind::Closed(_)));
+        std::assert_matches!(script.event().1, EventKind::Closed(_));
         script.pair.transfer(client, server, b"unharmed")?;
         script.finish()?;
     }

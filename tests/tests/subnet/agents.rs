@@ -74,8 +74,8 @@ impl Bench {
         };
         mad.write(data);
         assert!(self.agent.process(self.now, PORT, mad.bytes_mut(), true));
-        Some(mad.read())
-            .filter(|_| mad.header.status.get() == Status::OK)
+        (mad.header.status.get() == Status::OK)
+            .then(|| mad.read())
             .ok_or(mad.header.status.get())
     }
 }

@@ -137,5 +137,5 @@ fn directed_routes_reach_63_links_and_no_further() {
 fn adapters_back_to_back_leave_the_manager_nowhere_to_run() {
     let topology: Topology = "Hca 1 \"a\"\n[1] \"b\"[1]\nHca 1 \"b\"".parse().unwrap();
     let built = Fabric::builder().topology(topology).build();
-    assert!(matches!(built, Err(FabricError::NoSwitch)));
+    std::assert_matches!(built, Err(FabricError::NoSwitch));
 }

@@ -57,7 +57,7 @@ impl News {
     pub(super) const TIMEWAIT_OVER: u8 = 16;
 
     pub(super) fn take(&mut self, cause: Option<Cause>) -> Option<EventKind> {
-        let oldest = self.0 & self.0.wrapping_neg();
+        let oldest = self.0.isolate_lowest_one();
         self.0 ^= oldest;
         Some(match oldest {
             Self::REQUESTED => EventKind::Requested,
@@ -229,7 +229,7 @@ pub(super) const fn transport_code(transport: Service) -> Option<u8> {
 /// Refuses private data that is longer than `limit`.
 pub(super) fn check_length(data: &[u8], limit: u8) -> Result<(), Error> {
     let fits = data.len() <= limit.into();
-    fits.then_some(()).ok_or(Error::TooLong { limit })
+    fits.ok_or(Error::TooLong { limit })
 }
 
 /// The timeout nearest to a round trip on `path` and the peer's `delay` in acknowledging.

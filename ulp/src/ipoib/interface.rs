@@ -181,9 +181,7 @@ impl<'s, D: Control> Interface<'s, D> {
         }
         let has_room = !engine.addresses.is_full()
             && (!ip.is_v6() || engine.listen(cx, &solicited_node(ip), Listener::Interface, true));
-        (has_room && engine.addresses.push(*cidr).is_ok())
-            .then_some(())
-            .ok_or(Error::TooManyAddresses)
+        (has_room && engine.addresses.push(*cidr).is_ok()).ok_or(Error::TooManyAddresses)
     }
 
     pub(crate) fn remove_address(&mut self, cx: &mut Context<'_, '_, D>, ip: &Ip) {

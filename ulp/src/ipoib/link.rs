@@ -164,7 +164,7 @@ impl<'a, 's, D: Control> Link<'a, 's, D> {
         segment_size: Option<NonZeroU16>,
         fill: impl FnOnce(&mut [u8]),
     ) -> Result<(), SendError> {
-        self.can_send().then_some(()).ok_or(SendError::Busy)?;
+        self.can_send().ok_or(SendError::Busy)?;
         self.call(|engine, cx| {
             let mut buffer = engine.frame_buffer(length, segment_size.is_some())?;
             fill((buffer.get_mut(SEND_FRAME..SEND_FRAME + length)).unwrap_or_default());
@@ -177,7 +177,7 @@ impl<'a, 's, D: Control> Link<'a, 's, D> {
         if length > self.interface.engine.longest_frame(true) {
             return Err(Loss::TooLong.into());
         }
-        self.can_send().then_some(()).ok_or(SendError::Busy)?;
+        self.can_send().ok_or(SendError::Busy)?;
         let pools = &mut self.interface.engine.queues.pools;
         let buffer = pools.take(length.saturating_sub(ETHERNET_HEADER));
         let range = SEND_FRAME..SEND_FRAME + length;

@@ -99,7 +99,7 @@ impl<'s> Neighbours<'s> {
         {
             (router.is_router, *hop) = (true, router.ip);
         }
-        hop.is_unicast().then_some(()).ok_or(Loss::Unreachable)
+        hop.is_unicast().ok_or(Loss::Unreachable)
     }
 
     pub(super) fn abandon_searches(&mut self) {

@@ -88,7 +88,7 @@ impl<'s> Engine<'s> {
     /// Refuses an exchange that has ended or is not `client`'s.
     pub(crate) fn check_owner(&self, client: Client, key: Key) -> Result<(), Error> {
         let owner = self.table.get(key).map(|exchange| exchange.client);
-        (owner == Some(client)).then_some(()).ok_or(Error::Stale)
+        (owner == Some(client)).ok_or(Error::Stale)
     }
 
     /// Lets an exchange finish with no client, for as long as its slot is not needed.

@@ -98,7 +98,7 @@ const NO_MAILBOX: Refusal = Refusal::Fair(Status::BAD_PARAMETER);
 type Outcome = Result<u64, Refusal>;
 
 fn require(condition: bool, otherwise: Status) -> Result<(), Refusal> {
-    condition.then_some(()).ok_or(otherwise.into())
+    condition.ok_or(otherwise.into())
 }
 
 impl Chip {

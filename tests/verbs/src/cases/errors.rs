@@ -57,7 +57,7 @@ fn unwritable(card: &std::rc::Rc<Card>, way: usize) -> (Option<Memory>, ibv_sge)
         },
         _ => part,
     };
-    (Some(memory).filter(|_| way != 5), part)
+    ((way != 5).then_some(memory), part)
 }
 const WAYS: usize = 6;
 

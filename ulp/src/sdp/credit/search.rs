@@ -200,8 +200,9 @@ fn no_interleaving_overruns_deadlocks_or_chatters() {
     for origin in [0, (1 << 31) - 3, u32::MAX - 2] {
         for (pools, controls) in [([4, 4], 2), ([4, 5], 1), ([6, 6], 0), ([4, 8], 0)] {
             let states = search(pools, origin, controls, REAL);
-            assert!(
-                matches!(states, Ok(10_000..)),
+            std::assert_matches!(
+                states,
+                Ok(10_000..),
                 "{pools:?} from {origin:#x}: {states:?}"
             );
         }

@@ -83,6 +83,6 @@ impl Log {
             "the log is over {} MiB long",
             MAX_LOG_LEN >> 20
         );
-        Ok(String::from_utf8_lossy(&bytes).into_owned())
+        Ok(String::from_utf8_lossy_owned(bytes))
     }
 }

@@ -84,9 +84,11 @@ unsafe extern "C" fn stat(path: *const c_char, status: *mut libc::stat) -> c_int
 }
 
 #[unsafe(no_mangle)]
-unsafe extern "C" fn open(path: *const c_char, flags: c_int, mode: libc::mode_t) -> c_int {
-    // SAFETY: the caller's arguments are passed on.
+unsafe extern "C" fn open(path: *const c_char, flags: c_int, mut rest: ...) -> c_int {
+    let creates = flags & libc::O_CREAT != 0 || flags & libc::O_TMPFILE == libc::O_TMPFILE;
+    // SAFETY: a mode follows if a file may be created. The caller's arguments are passed on.
     unsafe {
+        let mode: libc::mode_t = if creates { rest.next_arg() } else { 0 };
         let file = libc::openat(libc::AT_FDCWD, redirect(path), flags, mode);
         if redirect(path) != path {
             DEVICE.store(file, Relaxed);
