@@ -146,6 +146,14 @@ impl Chip {
         self.engine.pci.bar(bar)
     }
 
+    /// Where the doorbells are on the bus, while a driver has the card open.
+    pub(crate) fn open_doorbells(&self) -> Option<u64> {
+        let bar = self
+            .bar(Bar::Doorbells)
+            .filter(|_| self.firmware.is_open())?;
+        Some(bar.start)
+    }
+
     /// The BAR that answers at a bus address, and the offset in it. None does while memory decoding
     /// is off.
     #[inline]

@@ -2,17 +2,23 @@
 
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Instant;
 
 use tavor_hca::hw::control::pci::Bar;
 
-use super::interrupts::{InterruptSocket, Pending};
+use super::doorbells::Doorbells;
+use super::interrupts::{Interrupts, Pending};
 use super::memory::GuestMemory;
+use super::overlay::Overlay;
 use super::protocol::{DeviceSocket, Request};
-use super::{Error, Plug};
+use super::qtest::Qtest;
+use super::{Board, Error, Plug};
 use crate::chip::{Bus, BusFault, Chip};
 use crate::fabric::{Fabric, NodeId};
 
 const INTERRUPT_LINE: u16 = 0x3c;
+/// The answers to interrupts say nothing, so they are read only once this many are due.
+const ANSWER_BATCH: usize = 32;
 
 /// The chip's side of the guest. Any thread may step the fabric, so interrupts are only noted here.
 struct GuestBus {
@@ -46,8 +52,12 @@ fn lock(pending: &Mutex<Pending>) -> MutexGuard<'_, Pending> {
 #[derive(Debug)]
 pub(crate) struct Attachment {
     pub(crate) node: NodeId,
+    board: Board,
     device: DeviceSocket,
-    interrupts: InterruptSocket,
+    doorbells: Doorbells,
+    overlay: Overlay,
+    qtest: Qtest,
+    interrupts: Interrupts,
     pending: Arc<Mutex<Pending>>,
     /// The chip's Interrupt Line register.
     line: u8,
@@ -55,10 +65,15 @@ pub(crate) struct Attachment {
 
 impl Attachment {
     pub(crate) fn new(node: NodeId, plug: Plug) -> Self {
+        let [device, doorbells, qtest] = plug.sockets;
         Self {
             node,
-            device: DeviceSocket::new(plug.device),
-            interrupts: InterruptSocket::new(plug.interrupts, plug.board),
+            board: plug.board,
+            device: DeviceSocket::new(device),
+            doorbells: Doorbells::new(doorbells),
+            overlay: Overlay::new(plug.board),
+            qtest: Qtest::new(qtest),
+            interrupts: Interrupts::new(plug.board),
             pending: Arc::default(),
             line: 0,
         }
@@ -66,30 +81,51 @@ impl Attachment {
 
     /// The sockets that call for [`Self::serve`] when they are readable.
     pub(crate) fn awaited(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
-        [Some(self.device.as_fd()), self.interrupts.awaited()]
+        let qtest = self.awaits_answers().then(|| self.qtest.as_fd());
+        [self.device.as_fd(), self.doorbells.as_fd()]
             .into_iter()
-            .flatten()
+            .chain(qtest)
+    }
+
+    /// When [`Self::flush`] is needed, even if nothing happens.
+    pub(crate) fn deadline(&self) -> Option<Instant> {
+        self.overlay.deadline()
     }
 
     /// Answers what QEMU has asked.
     pub(crate) fn serve(&mut self, fabric: &mut Fabric) -> Result<(), Error> {
-        if self.interrupts.awaited().is_some() {
-            self.interrupts.receive()?;
+        if self.awaits_answers() {
+            self.qtest.receive()?;
         }
-        self.device.receive()?;
+        // No access may pass a doorbell that was written before it, so those are read second.
+        let asked = self.device.receive()?;
+        if self.doorbells.deliver(self.chip(fabric)?)? && asked {
+            fabric.step();
+        }
         while let Some(request) = self.device.request()? {
             self.answer(request, fabric)?;
         }
         Ok(())
     }
 
-    /// Delivers the interrupts that the chip has raised.
+    /// Delivers the interrupts that the chip has raised, and lets a guest go that need not wait.
     pub(crate) fn flush(&mut self) -> Result<(), Error> {
-        self.interrupts.flush(&mut lock(&self.pending), self.line)
+        if self.overlay.advance(&mut self.qtest)? {
+            self.device.reply(0, 1)?;
+        }
+        (self.interrupts).flush(&mut self.qtest, &mut lock(&self.pending), self.line)
+    }
+
+    fn awaits_answers(&self) -> bool {
+        self.qtest.answers_due() >= ANSWER_BATCH || self.deadline().is_some()
+    }
+
+    fn chip<'a>(&self, fabric: &'a mut Fabric) -> Result<&'a mut Chip, Error> {
+        fabric.node_mut(self.node).ok_or(Error::Closed)
     }
 
     fn answer(&mut self, request: Request, fabric: &mut Fabric) -> Result<(), Error> {
-        let chip: &mut Chip = fabric.node_mut(self.node).ok_or(Error::Closed)?;
+        let chip = self.chip(fabric)?;
         let mut value = 0;
         match request {
             Request::RamMap(regions) => {
@@ -119,13 +155,19 @@ impl Attachment {
                     chip.bar_write(Bar::Registers, offset, data.bytes());
                     fabric.step();
                     self.flush()?;
+                    let place = self.chip(fabric)?.open_doorbells();
+                    if self.overlay.move_to(place, &mut self.qtest)? {
+                        return Ok(());
+                    }
                 }
-                // A doorbell only queues work, which then overlaps with the guest's.
                 Some((bar, offset)) => chip.bar_write(bar, offset, data.bytes()),
                 None => {}
             },
-            Request::Reset => chip.reset(),
+            Request::Reset => {
+                chip.reset();
+                self.overlay = Overlay::new(self.board);
+            }
         }
-        self.device.reply(value)
+        self.device.reply(value, 1)
     }
 }

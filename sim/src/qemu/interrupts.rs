@@ -1,14 +1,10 @@
-//! Interrupts, raised through QEMU's `qtest` protocol, which works under every accelerator.
+//! The chip's interrupts, as accesses that QEMU makes for us.
 
 use std::fmt::Write;
-use std::os::fd::{AsFd, BorrowedFd};
-use std::os::unix::net::UnixStream;
 
-use super::socket::{self, Inbox};
+use super::qtest::Qtest;
 use super::{Board, Error};
 
-/// QEMU answers every line. The answers say nothing, so they are read only once this many are due.
-const ANSWER_BATCH: usize = 32;
 /// With this many answers due, QEMU is stalled: interrupts wait here, where repeats merge.
 const STALLED: usize = 96;
 /// One for each MSI-X vector. There can be more only if the table changes while QEMU is stalled.
@@ -29,32 +25,34 @@ impl Pending {
     }
 }
 
-/// Our end of the `qtest` socket. It never blocks.
+/// What QEMU has been told of the chip's interrupts.
 #[derive(Debug)]
-pub(super) struct InterruptSocket {
-    socket: UnixStream,
+pub(super) struct Interrupts {
     board: Board,
     /// The I/O APIC input that we hold high.
     raised: Option<u8>,
-    answers_due: usize,
     lines: String,
 }
 
-impl InterruptSocket {
-    pub(super) fn new(socket: UnixStream, board: Board) -> Self {
+impl Interrupts {
+    pub(super) fn new(board: Board) -> Self {
         Self {
-            socket,
             board,
             raised: None,
-            answers_due: 0,
             lines: String::new(),
         }
     }
 
     /// Tells QEMU what is pending. `line` is the chip's Interrupt Line register.
-    pub(super) fn flush(&mut self, pending: &mut Pending, line: u8) -> Result<(), Error> {
+    pub(super) fn flush(
+        &mut self,
+        qtest: &mut Qtest,
+        pending: &mut Pending,
+        line: u8,
+    ) -> Result<(), Error> {
         let wanted = self.board.input(line).filter(|_| pending.pin);
-        if self.answers_due >= STALLED || (pending.messages.is_empty() && wanted == self.raised) {
+        if qtest.answers_due() >= STALLED || (pending.messages.is_empty() && wanted == self.raised)
+        {
             return Ok(());
         }
         self.lines.clear();
@@ -74,48 +72,35 @@ impl InterruptSocket {
         for (address, data) in pending.messages.drain(..) {
             writeln!(self.lines, "writel {address:#x} {data:#x}").ok();
         }
-        self.answers_due += self.lines.lines().count();
-        Ok(socket::send_whole(&self.socket, self.lines.as_bytes())?)
-    }
-
-    /// The socket, when there are enough answers to be worth waking for.
-    pub(super) fn awaited(&self) -> Option<BorrowedFd<'_>> {
-        (self.answers_due >= ANSWER_BATCH).then(|| self.socket.as_fd())
-    }
-
-    /// Discards the answers that have arrived.
-    pub(super) fn receive(&mut self) -> Result<(), Error> {
-        let mut inbox = Inbox::default();
-        if !inbox.receive(&self.socket)? {
-            return Err(Error::Closed);
-        }
-        if inbox.bytes.iter().any(|byte| !b"OK\n".contains(byte)) {
-            return Err(Error::Protocol("QEMU refused an interrupt"));
-        }
-        let answers = inbox.bytes.iter().filter(|&&byte| byte == b'\n').count();
-        self.answers_due = self.answers_due.saturating_sub(answers);
-        Ok(())
+        qtest.send(&self.lines)
     }
 }
 
 #[cfg(test)]
 mod tests {
     use std::io::{self, Write};
+    use std::os::unix::net::UnixStream;
 
     use super::*;
+    use crate::qemu::board::Chipset;
+
+    const PC: Board = Board {
+        chipset: Chipset::I440fx,
+        slot: 22,
+    };
 
     #[test]
     fn a_stalled_qemu_later_hears_of_each_waiting_interrupt_once() {
         let (ours, mut qemu) = UnixStream::pair().unwrap();
-        let mut socket = InterruptSocket::new(ours, Board::I440fx);
+        let (mut socket, mut interrupts) = (Qtest::new(ours), Interrupts::new(PC));
         let mut pending = Pending::default();
         for round in 0..10_000 {
             pending.message(0xfee0_0000, round % 2);
-            socket.flush(&mut pending, 10).unwrap();
+            interrupts.flush(&mut socket, &mut pending, 10).unwrap();
         }
         qemu.write_all("OK\n".repeat(STALLED).as_bytes()).unwrap();
         socket.receive().unwrap();
-        socket.flush(&mut pending, 10).unwrap();
+        interrupts.flush(&mut socket, &mut pending, 10).unwrap();
         drop(socket);
         let both = "writel 0xfee00000 0x0\nwritel 0xfee00000 0x1\n";
         assert_eq!(
@@ -127,13 +112,13 @@ mod tests {
     #[test]
     fn the_pin_follows_its_line_but_never_off_the_end_of_the_apic() {
         let (ours, qemu) = UnixStream::pair().unwrap();
-        let mut socket = InterruptSocket::new(ours, Board::I440fx);
+        let (mut socket, mut interrupts) = (Qtest::new(ours), Interrupts::new(PC));
         let mut pending = Pending {
             pin: true,
             ..Pending::default()
         };
         for line in [10, 10, 11, 255] {
-            socket.flush(&mut pending, line).unwrap();
+            interrupts.flush(&mut socket, &mut pending, line).unwrap();
         }
         drop(socket);
         let sent = io::read_to_string(qemu).unwrap();

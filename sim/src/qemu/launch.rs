@@ -9,13 +9,15 @@ use std::process::Command;
 use rustix::io::{FdFlags, fcntl_setfd};
 
 use super::plan::Plan;
-use super::{Board, Error, Unsuitable, cpus};
+use super::{Board, Error, Unsuitable, cpus, doorbells};
+
+/// For the device, its doorbells and `qtest`.
+pub(crate) const SOCKETS: usize = 3;
 
 /// The model's ends of the sockets of one virtual machine: what a server needs to take it in.
 #[derive(Debug)]
 pub struct Plug {
-    pub(crate) device: UnixStream,
-    pub(crate) interrupts: UnixStream,
+    pub(crate) sockets: [UnixStream; SOCKETS],
     pub(crate) board: Board,
 }
 
@@ -25,9 +27,11 @@ pub struct Plug {
 /// QEMU's ends of the sockets, and the server sees the machine leave only when they are all closed.
 pub fn add_hca(words: &[OsString]) -> Result<(Command, Plug), Error> {
     let (program, arguments) = words.split_first().ok_or(Unsuitable::Empty)?;
-    let Plan { board, slot, ram } = Plan::read(arguments)?;
+    let Plan { board, ram } = Plan::read(arguments)?;
     let (device, their_device) = UnixStream::pair()?;
-    let (interrupts, their_interrupts) = UnixStream::pair()?;
+    let (doorbells, their_doorbells) = UnixStream::pair()?;
+    let (qtest, their_qtest) = UnixStream::pair()?;
+    let theirs = [their_device, their_doorbells, their_qtest];
 
     let mut command = Command::new(program);
     command.args(cpus::take_turns(program, arguments)?);
@@ -35,27 +39,27 @@ pub fn add_hca(words: &[OsString]) -> Result<(Command, Plug), Error> {
         let backend = format!("memory-backend-memfd,id=tavor-ram,size={size},share=on");
         command.args(["-object", &backend, "-machine", "memory-backend=tavor-ram"]);
     }
-    let (device_fd, interrupts_fd) = (their_device.as_raw_fd(), their_interrupts.as_raw_fd());
+    let [device_fd, doorbells_fd, qtest_fd] = theirs.each_ref().map(AsRawFd::as_raw_fd);
+    let (slot, function) = (board.slot, doorbells::FUNCTION);
     command.args([
         "-device",
-        &format!("x-pci-proxy-dev,id=tavor-hca,addr={slot:#x},fd={device_fd}"),
+        // The guest reads the chip's own header, which says that there is no second function.
+        &format!("x-pci-proxy-dev,id=tavor-hca,addr={slot:#x},multifunction=on,fd={device_fd}"),
+        "-device",
+        &format!("x-pci-proxy-dev,id=tavor-doorbells,addr={slot:#x}.{function},fd={doorbells_fd}"),
         "-chardev",
-        &format!("socket,id=tavor-interrupts,fd={interrupts_fd}"),
+        &format!("socket,id=tavor-interrupts,fd={qtest_fd}"),
         "-object",
         "qtest,id=tavor-qtest,chardev=tavor-interrupts,log=none",
     ]);
     // Only this child inherits the sockets, whatever other threads start meanwhile.
-    // SAFETY: the closure makes two system calls and nothing else, which is allowed after a fork.
-    unsafe {
-        command.pre_exec(move || {
-            fcntl_setfd(&their_device, FdFlags::empty())?;
-            Ok(fcntl_setfd(&their_interrupts, FdFlags::empty())?)
-        });
-    }
-    let plug = Plug {
-        device,
-        interrupts,
-        board,
+    let inherit = move || {
+        Ok(theirs
+            .iter()
+            .try_for_each(|it| fcntl_setfd(it, FdFlags::empty()))?)
     };
-    Ok((command, plug))
+    // SAFETY: the closure makes system calls and nothing else, which is allowed after a fork.
+    unsafe { command.pre_exec(inherit) };
+    let sockets = [device, doorbells, qtest];
+    Ok((command, Plug { sockets, board }))
 }

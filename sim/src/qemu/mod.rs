@@ -1,24 +1,29 @@
 //! The chip as a PCI device of a QEMU virtual machine.
 //!
 //! QEMU's `x-pci-proxy-dev` forwards configuration and BAR accesses over one socket and shares the
-//! guest's RAM for DMA. Interrupts return over a second socket. [`add_hca`] prepares both, and a
-//! [`Server`](crate::serve::Server) runs the other end. Neither QEMU nor its guest is trusted.
+//! guest's RAM for DMA. Doorbells come over a second socket, and interrupts return over a third.
+//! [`add_hca`] prepares them, and a [`Server`](crate::serve::Server) runs the other end.
+//! Neither QEMU nor its guest is trusted.
 
 mod attachment;
 mod board;
 mod cpus;
+mod doorbells;
 mod interrupts;
 mod launch;
 mod memory;
 mod options;
+mod overlay;
 mod plan;
 mod protocol;
+mod qtest;
 pub(crate) mod socket;
 
 use std::io::{self, ErrorKind};
 
 pub(crate) use attachment::Attachment;
 use board::Board;
+pub(crate) use launch::SOCKETS;
 pub use launch::{Plug, add_hca};
 pub use plan::Unsuitable;
 

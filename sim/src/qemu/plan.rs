@@ -2,7 +2,7 @@
 
 use std::ffi::OsString;
 
-use super::Board;
+use super::board::{Board, Chipset};
 use super::options::{MACHINE, Options, value};
 
 /// Why the HCA cannot be added to a QEMU command line.
@@ -37,7 +37,6 @@ pub enum Unsuitable {
 #[derive(Debug, PartialEq, Eq)]
 pub(super) struct Plan {
     pub(super) board: Board,
-    pub(super) slot: u8,
     /// The size of the shared RAM to add, unless the command brings its own.
     pub(super) ram: Option<String>,
 }
@@ -54,13 +53,14 @@ impl Plan {
             .values(MACHINE, "type", "type")
             .last()
             .unwrap_or("pc");
-        let board = match machine {
-            name if name == "q35" || name.starts_with("pc-q35") => Board::Q35 { slot },
-            name if name == "pc" || name.starts_with("pc-i440fx") => Board::I440fx,
+        let chipset = match machine {
+            name if name == "q35" || name.starts_with("pc-q35") => Chipset::Q35,
+            name if name == "pc" || name.starts_with("pc-i440fx") => Chipset::I440fx,
             name => return Err(Unsuitable::Machine(name.into())),
         };
         let ram = ram_to_add(&options)?;
-        Ok(Self { board, slot, ram })
+        let board = Board { chipset, slot };
+        Ok(Self { board, ram })
     }
 }
 
@@ -143,14 +143,15 @@ mod tests {
 
     #[test]
     fn the_board_follows_every_form_of_machine() {
-        let q35 = Board::Q35 { slot: 22 };
-        for (line, board) in [
-            ("-machine accel=kvm:tcg", Board::I440fx),
-            ("-M pc-i440fx-7.2,accel=tcg", Board::I440fx),
+        let q35 = Chipset::Q35;
+        for (line, chipset) in [
+            ("-machine accel=kvm:tcg", Chipset::I440fx),
+            ("-M pc-i440fx-7.2,accel=tcg", Chipset::I440fx),
             ("-M q35", q35),
             ("--machine accel=tcg,type=pc-q35-7.2", q35),
             ("-machine q35 -machine smm=off", q35),
         ] {
+            let board = Board { chipset, slot: 22 };
             assert_eq!(plan(line).unwrap().board, board, "{line}");
             assert_eq!(board.to_string().parse(), Ok(board));
         }
@@ -163,7 +164,7 @@ mod tests {
     #[test]
     fn a_taken_slot_is_passed_over() {
         let line = r#"-device e1000,addr=0x16.0 -device {"driver":"edu","addr":"15"}"#;
-        assert_eq!(plan(line).unwrap().slot, 20);
+        assert_eq!(plan(line).unwrap().board.slot, 20);
     }
 
     #[test]

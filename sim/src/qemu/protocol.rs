@@ -110,15 +110,15 @@ impl DeviceSocket {
         }
     }
 
-    /// Reads what has arrived. Take every [`Self::request`] before reading again.
-    pub(super) fn receive(&mut self) -> Result<(), Error> {
-        if !self.inbox.receive(&self.socket)? {
-            return Err(Error::Closed);
-        }
+    /// Reads once, and says whether anything had arrived. Take every [`Self::request`] before
+    /// reading again.
+    pub(super) fn receive(&mut self) -> Result<bool, Error> {
+        let before = self.inbox.bytes.len();
+        self.inbox.receive(&self.socket)?.ok_or(Error::Closed)?;
         if self.inbox.descriptors.len() > REGIONS {
             return Err(Error::Protocol("too many descriptors arrived"));
         }
-        Ok(())
+        Ok(self.inbox.bytes.len() > before)
     }
 
     /// The next request that has arrived whole.
@@ -140,17 +140,18 @@ impl DeviceSocket {
         Ok(None)
     }
 
-    pub(super) fn reply(&mut self, value: u64) -> Result<(), Error> {
+    /// Answers `count` requests alike.
+    pub(super) fn reply(&mut self, value: u64, count: usize) -> Result<(), Error> {
         let header = Header {
             command: REPLY,
             _padding: 0,
             length: size_of::<u64>() as u64,
         };
-        let mut message = [0; size_of::<Header>() + size_of::<u64>()];
-        let (front, back) = message.split_at_mut(size_of::<Header>());
-        front.copy_from_slice(header.as_bytes());
-        back.copy_from_slice(value.as_bytes());
-        Ok(socket::send_whole(&self.socket, &message)?)
+        if count > 0 {
+            let replies = [header.as_bytes(), value.as_bytes()].concat().repeat(count);
+            socket::send_whole(&self.socket, &replies)?;
+        }
+        Ok(())
     }
 }
 

@@ -8,6 +8,7 @@ use std::os::unix::net::UnixStream;
 use rustix::event::{PollFd, PollFlags};
 
 use super::request::{GRANTED, REFUSED};
+use crate::qemu::SOCKETS;
 use crate::qemu::socket::{self, Inbox};
 
 /// The longest request. Its one long word is a node's name.
@@ -49,7 +50,9 @@ impl Caller {
             Some(answer) => answer,
             None => {
                 let open = self.request.receive(&self.socket)?;
-                if self.request.bytes.len() > REQUEST_LIMIT || self.request.descriptors.len() > 2 {
+                if self.request.bytes.len() > REQUEST_LIMIT
+                    || self.request.descriptors.len() > SOCKETS
+                {
                     return Ok(false);
                 }
                 if open {

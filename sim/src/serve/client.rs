@@ -13,7 +13,7 @@ use rustix::net::{self, SendAncillaryBuffer, SendAncillaryMessage, SendFlags};
 use super::listener::is_trusted;
 use super::request::{GRANTED, IS_MANAGED, JOIN, REFUSED};
 use super::{Error, Request};
-use crate::qemu::Plug;
+use crate::qemu::{Plug, SOCKETS};
 
 /// A server answers within a step of its fabric, unless it has been stopped.
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(30);
@@ -27,11 +27,7 @@ pub fn join(socket: &Path, plug: Plug, place: Option<&str>) -> Result<String, Er
         place.map(str::to_owned),
     ];
     let words: Vec<_> = words.into_iter().flatten().collect();
-    call(
-        socket,
-        &words,
-        &[plug.device.as_fd(), plug.interrupts.as_fd()],
-    )
+    call(socket, &words, &plug.sockets.each_ref().map(AsFd::as_fd))
 }
 
 /// Whether the built-in subnet manager runs the fabric that is served at `socket`, so that a machine
@@ -70,7 +66,7 @@ fn exchange(
     socket.set_read_timeout(Some(ANSWER_TIMEOUT))?;
     socket.set_write_timeout(Some(ANSWER_TIMEOUT))?;
     let request = (words.join("\0") + "\0").into_bytes();
-    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(2))];
+    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(SOCKETS))];
     let mut control = SendAncillaryBuffer::new(&mut space);
     control.push(SendAncillaryMessage::ScmRights(descriptors));
     let sent = net::sendmsg(

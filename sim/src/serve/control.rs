@@ -34,10 +34,9 @@ fn join(
     place: Option<&str>,
     sockets: Vec<OwnedFd>,
 ) -> Result<String, Box<dyn Error>> {
-    let [device, interrupts] = sockets.try_into().map_err(|_| UNKNOWN)?;
+    let sockets: [_; _] = sockets.try_into().map_err(|_| UNKNOWN)?;
     let plug = Plug {
-        device: device.into(),
-        interrupts: interrupts.into(),
+        sockets: sockets.map(Into::into),
         board: board.parse().map_err(|_| UNKNOWN)?,
     };
     let node = machines.admit(fabric, plug, place)?;

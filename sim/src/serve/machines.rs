@@ -2,6 +2,7 @@
 
 use std::os::fd::{AsRawFd, BorrowedFd, RawFd};
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use super::Event;
 use crate::chip::{Chip, ChipConfig};
@@ -61,6 +62,16 @@ impl Machines {
 
     pub(super) fn awaited(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
         self.attached.iter().flat_map(Attachment::awaited)
+    }
+
+    /// How long they can do without [`Self::flush`].
+    pub(super) fn timeout(&self) -> Option<Duration> {
+        let first = self
+            .attached
+            .iter()
+            .filter_map(Attachment::deadline)
+            .min()?;
+        Some(first.saturating_duration_since(Instant::now()))
     }
 
     /// Answers the machines that have a socket in `ready`.

@@ -125,10 +125,15 @@ impl Server {
         let before = self.machines.len();
         self.machines.flush(&mut fabric);
         let report_leaving = (self.machines.len() != before).then_some(Duration::ZERO);
-        let timeout = [timeout, fabric.timeout(), report_leaving]
-            .into_iter()
-            .flatten()
-            .min();
+        let timeout = [
+            timeout,
+            fabric.timeout(),
+            self.machines.timeout(),
+            report_leaving,
+        ]
+        .into_iter()
+        .flatten()
+        .min();
         self.alarm.set(timeout != Some(Duration::ZERO));
         fabric.unlock_until_changed(&Waker::from(self.alarm.clone()));
 

@@ -11,35 +11,42 @@ use std::time::Duration;
 use rustix::net::{self, SendAncillaryBuffer, SendAncillaryMessage, SendFlags};
 
 pub(crate) const RAM_MAP: u32 = 0;
+pub(crate) const CONFIG_WRITE: u32 = 2;
 pub(crate) const CONFIG_READ: u32 = 3;
 pub(crate) const BAR_WRITE: u32 = 4;
+pub(crate) const RESET: u32 = 7;
 
 pub(crate) struct StandIn {
     pub(crate) device: UnixStream,
-    _interrupts: UnixStream,
+    pub(crate) doorbells: UnixStream,
+    _qtest: UnixStream,
 }
 
 impl StandIn {
     /// Joins at the place `name`, or the first free one, and returns the server's answer too.
     pub(crate) fn join(socket: &Path, name: Option<&str>) -> (Self, String) {
-        let (device, their_device) = UnixStream::pair().unwrap();
-        let (_interrupts, their_interrupts) = UnixStream::pair().unwrap();
-        device
-            .set_read_timeout(Some(Duration::from_secs(60)))
-            .unwrap();
-        let request = name.map_or("join\0pc\0".into(), |name| format!("join\0pc\0{name}\0"));
+        let pairs = [(); 3].map(|()| UnixStream::pair().unwrap());
+        let request = name.map_or("join\0pc:22\0".into(), |name| {
+            format!("join\0pc:22\0{name}\0")
+        });
         let mut server = UnixStream::connect(socket).unwrap();
         send(
             &server,
             request.as_bytes(),
-            &[their_device.as_fd(), their_interrupts.as_fd()],
+            &pairs.each_ref().map(|it| it.1.as_fd()),
         );
         server.shutdown(Shutdown::Write).unwrap();
         let answer = io::read_to_string(&mut server).unwrap();
+        let [device, doorbells, _qtest] = pairs.map(|(ours, _)| {
+            ours.set_read_timeout(Some(Duration::from_secs(60)))
+                .unwrap();
+            ours
+        });
         (
             Self {
                 device,
-                _interrupts,
+                doorbells,
+                _qtest,
             },
             answer,
         )
@@ -50,10 +57,23 @@ impl StandIn {
         for byte in read_ids() {
             self.device.write_all(&[byte]).unwrap();
         }
-        let mut reply = [0; 24];
-        self.device.read_exact(&mut reply).unwrap();
-        u64::from_ne_bytes(*reply.last_chunk().unwrap())
+        reply(&self.device)
     }
+}
+
+pub(crate) fn reply(mut socket: &UnixStream) -> u64 {
+    let mut reply = [0; 24];
+    socket.read_exact(&mut reply).unwrap();
+    u64::from_ne_bytes(*reply.last_chunk().unwrap())
+}
+
+/// Makes a configuration access of one word, and returns the reply.
+pub(crate) fn configure(mut socket: &UnixStream, command: u32, offset: u32, value: u32) -> u64 {
+    let access = [offset, value, 4].map(u32::to_ne_bytes);
+    socket
+        .write_all(&message(command, access.as_flattened()))
+        .unwrap();
+    reply(socket)
 }
 
 pub(crate) fn message(command: u32, payload: &[u8]) -> Vec<u8> {
@@ -75,7 +95,7 @@ pub(crate) fn read_ids() -> Vec<u8> {
 }
 
 fn send(socket: &UnixStream, bytes: &[u8], descriptors: &[BorrowedFd<'_>]) {
-    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(2))];
+    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(3))];
     let mut control = SendAncillaryBuffer::new(&mut space);
     control.push(SendAncillaryMessage::ScmRights(descriptors));
     net::sendmsg(

@@ -49,6 +49,10 @@ impl Firmware {
         self.due
     }
 
+    pub(super) fn is_open(&self) -> bool {
+        self.phase == Phase::Open
+    }
+
     /// Whether the range of DDR touches what the host must leave alone.
     pub(super) fn is_private(&self, offset: u64, bytes: usize) -> bool {
         let mut areas = self.private_ddr.iter();
