@@ -11,7 +11,9 @@ pub struct Traffic {
     pub words: u64,
     /// Their number.
     pub packets: u64,
-    /// How many of them were multicast.
+    /// How many were unicast. Each of the three is cleared by itself, so they need not add up.
+    pub unicast: u64,
+    /// How many were multicast.
     pub multicast: u64,
 }
 
@@ -22,6 +24,7 @@ impl Traffic {
         Self {
             words: (bytes - packets * VCRC_LEN) as u64 / 4,
             packets: packets as u64,
+            unicast: if multicast { 0 } else { packets as u64 },
             multicast: if multicast { packets as u64 } else { 0 },
         }
     }
@@ -42,6 +45,7 @@ impl Add for Traffic {
         Self {
             words: self.words + other.words,
             packets: self.packets + other.packets,
+            unicast: self.unicast + other.unicast,
             multicast: self.multicast + other.multicast,
         }
     }
@@ -85,6 +89,7 @@ impl Counters {
         let packet = Traffic::of(1, wire_len, multicast);
         self.receive.words -= packet.words;
         self.receive.packets -= packet.packets;
+        self.receive.unicast -= packet.unicast;
         self.receive.multicast -= packet.multicast;
         self.receive_errors += 1;
     }

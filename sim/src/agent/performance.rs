@@ -109,6 +109,8 @@ impl Agent {
                     (1, &mut counters.receive.words),
                     (2, &mut counters.transmit.packets),
                     (3, &mut counters.receive.packets),
+                    (4, &mut counters.transmit.unicast),
+                    (5, &mut counters.receive.unicast),
                     (6, &mut counters.transmit.multicast),
                     (7, &mut counters.receive.multicast),
                 ],
@@ -121,8 +123,8 @@ impl Agent {
             receive_words: receive.words.into(),
             transmit_packets: transmit.packets.into(),
             receive_packets: receive.packets.into(),
-            unicast_transmit_packets: transmit.packets.saturating_sub(transmit.multicast).into(),
-            unicast_receive_packets: receive.packets.saturating_sub(receive.multicast).into(),
+            unicast_transmit_packets: transmit.unicast.into(),
+            unicast_receive_packets: receive.unicast.into(),
             multicast_transmit_packets: transmit.multicast.into(),
             multicast_receive_packets: receive.multicast.into(),
             ..PortCountersExtended::default()
@@ -144,10 +146,6 @@ fn clear_and_sum(ports: &mut [Port], method: Method, clear: impl Fn(&mut Counter
     ports.iter_mut().fold(Counters::default(), |sum, port| {
         if method == Method::SET {
             clear(&mut port.counters);
-            // Unicast packets are the total less the multicast ones, so the two clear together.
-            for traffic in [&mut port.counters.transmit, &mut port.counters.receive] {
-                traffic.multicast = traffic.multicast.min(traffic.packets);
-            }
         }
         sum + port.counters
     })

@@ -310,6 +310,30 @@ fn counters_stop_at_their_limits_and_clear_one_by_one() {
 }
 
 #[test]
+fn a_switchs_unicast_and_multicast_counters_clear_apart() {
+    for (bit, expected) in [(2, [0, 2, 1]), (4, [3, 0, 1]), (6, [3, 2, 0])] {
+        let mut bench = Bench::new();
+        bench.agent = Agent::new(&Identity::switch(Guid(1), 8, ""));
+        for multicast in [false, false, true] {
+            let counters = &mut bench.agent.port_mut(PORT).unwrap().counters;
+            counters.sent(290, multicast);
+        }
+        let request = PortCountersExtended {
+            port: PORT.into(),
+            select: (1 << bit).into(),
+            ..PortCountersExtended::default()
+        };
+        let it = bench.count(Method::SET, &request).unwrap();
+        let shown = [
+            it.transmit_packets,
+            it.unicast_transmit_packets,
+            it.multicast_transmit_packets,
+        ];
+        assert_eq!(shown.map(|it| it.get()), expected);
+    }
+}
+
+#[test]
 fn random_requests_are_answered_or_left_untouched() {
     let mut random = fastrand::Rng::with_seed(1);
     for identity in [
