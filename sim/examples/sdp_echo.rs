@@ -6,6 +6,8 @@ use tavor_sim::fabric::Fabric;
 use tavor_sim::host::{Device, Testbed};
 use tavor_ulp::sdp::{self, ListenerId, Socket, Sockets};
 
+const MESSAGE: &[u8] = b"Hello over InfiniBand";
+
 /// Serves any number of clients, and looks only at those that have news.
 fn serve(mut sdp: Sockets<'_, '_, Device>, listener: ListenerId) -> Result<(), sdp::Error> {
     while sdp.accept(listener).is_ok() {}
@@ -37,7 +39,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     let listener = testbed[server].stack.sdp().listen(7, 8)?;
     let id = testbed[client].stack.sdp().connect(([192, 0, 2, 2], 7))?;
 
-    let (mut unsent, mut reply) = (&b"Hello over InfiniBand"[..], Vec::new());
+    let (mut unsent, mut reply) = (MESSAGE, Vec::new());
     loop {
         // On real machines, this is each one's `stack.poll(now)`.
         testbed.step();
@@ -57,6 +59,7 @@ fn main() -> Result<(), Box<dyn Error>> {
             }
         }
     }
+    assert_eq!(reply, MESSAGE);
     println!("{}", String::from_utf8(reply)?);
     Ok(testbed.finish()?)
 }

@@ -22,10 +22,11 @@ async fn serve_one(mut stack: impl Access) -> Result<(), sdp::Error> {
 
 async fn call(stack: impl Access) -> Result<(), Box<dyn Error>> {
     let mut stream = Stream::connect(stack, ([192, 0, 2, 2], 7)).await?;
-    let mut message = *b"Hello over InfiniBand";
+    let (message, mut reply) = (*b"Hello over InfiniBand", [0; 21]);
     stream.write_all(&message).await?;
-    stream.read_exact(&mut message).await?;
-    println!("{}", str::from_utf8(&message)?);
+    stream.read_exact(&mut reply).await?;
+    assert_eq!(reply, message);
+    println!("{}", str::from_utf8(&reply)?);
     Ok(())
 }
 

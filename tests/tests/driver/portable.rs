@@ -1,7 +1,7 @@
 //! Posting through the portable verbs, which have a path of their own.
 
 use tavor_hca::Device;
-use tavor_ib::verbs::{Queues, SendOptions, Tag};
+use tavor_ib::verbs::{Part, Pool as _, Queues, ReceiveQueue, SendOptions, Tag};
 
 use crate::node::{assert_messages, finish, pair, reliable};
 
@@ -24,5 +24,27 @@ fn a_single_send_arrives_and_completes() {
     } = device;
     assert_messages(&b.completions(), [7]);
     assert_messages(&a.completions(), [7]);
+    finish([a, b]);
+}
+
+#[test]
+fn a_batch_of_receives_is_counted_and_stops_at_a_full_queue() {
+    let [mut a, mut b] = pair();
+    let (_, receiver) = reliable(&mut a, &mut b, 4);
+    let mut device = Device {
+        hca: b.hca,
+        group: b.group,
+    };
+    let mut buffers = (0..).map(|tag| (Part::whole(b.pool.take().unwrap()), Tag(tag)));
+    let posted = [3, 3, 3].map(|most| {
+        let batch = buffers.by_ref().take(most);
+        device.receive(ReceiveQueue::Own(receiver), batch).unwrap()
+    });
+    assert_eq!(posted, [3, 1, 0]);
+    Device {
+        hca: b.hca,
+        group: b.group,
+    } = device;
+    assert_eq!(b.destroy(receiver), [0, 1, 2, 3]);
     finish([a, b]);
 }
