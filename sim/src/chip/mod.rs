@@ -148,10 +148,8 @@ impl Chip {
 
     /// Where the doorbells are on the bus, while a driver has the card open.
     pub(crate) fn open_doorbells(&self) -> Option<u64> {
-        let bar = self
-            .bar(Bar::Doorbells)
-            .filter(|_| self.firmware.is_open())?;
-        Some(bar.start)
+        let is_open = self.firmware.is_open() && self.engine.pci.decodes_memory();
+        is_open.then_some(self.bar(Bar::Doorbells)?.start)
     }
 
     /// The BAR that answers at a bus address, and the offset in it. None does while memory decoding

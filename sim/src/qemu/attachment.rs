@@ -2,7 +2,7 @@
 
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use tavor_hca::hw::control::pci::Bar;
 
@@ -87,22 +87,40 @@ impl Attachment {
             .chain(qtest)
     }
 
-    /// When [`Self::flush`] is needed, even if nothing happens.
-    pub(crate) fn deadline(&self) -> Option<Instant> {
-        self.overlay.deadline()
+    /// Whether [`Self::serve`] has work that no socket will announce.
+    pub(crate) fn is_behind(&self) -> bool {
+        self.doorbells.are_left
+    }
+
+    /// How long it can do without a turn, if nothing happens.
+    pub(crate) fn timeout(&self) -> Option<Duration> {
+        if self.is_behind() {
+            return Some(Duration::ZERO);
+        }
+        let deadline = self.overlay.deadline()?;
+        Some(deadline.saturating_duration_since(Instant::now()))
     }
 
     /// Answers what QEMU has asked.
     pub(crate) fn serve(&mut self, fabric: &mut Fabric) -> Result<(), Error> {
+        // No access may pass a doorbell that was written before it, so those are read second.
+        let received = match self.is_behind() {
+            true => Ok(false),
+            false => self.device.receive(),
+        };
+        let rung = self.doorbells.deliver(self.chip(fabric)?);
+        let (rung, is_asked) = (received.and(rung), self.device.has_input());
+        // Their work starts before the next access, and before a machine that has ended is unplugged.
+        if rung.as_ref().map_or(true, |&rung| rung && is_asked) {
+            fabric.step();
+        }
+        rung?;
         if self.awaits_answers() {
             self.qtest.receive()?;
         }
-        // No access may pass a doorbell that was written before it, so those are read second.
-        let asked = self.device.receive()?;
-        if self.doorbells.deliver(self.chip(fabric)?)? && asked {
-            fabric.step();
-        }
-        while let Some(request) = self.device.request()? {
+        while !self.is_behind()
+            && let Some(request) = self.device.request()?
+        {
             self.answer(request, fabric)?;
         }
         Ok(())
@@ -110,14 +128,14 @@ impl Attachment {
 
     /// Delivers the interrupts that the chip has raised, and lets a guest go that need not wait.
     pub(crate) fn flush(&mut self) -> Result<(), Error> {
-        if self.overlay.advance(&mut self.qtest)? {
-            self.device.reply(0, 1)?;
+        if let Some(value) = self.overlay.advance(&mut self.qtest)? {
+            self.device.reply(value, 1)?;
         }
         (self.interrupts).flush(&mut self.qtest, &mut lock(&self.pending), self.line)
     }
 
     fn awaits_answers(&self) -> bool {
-        self.qtest.answers_due() >= ANSWER_BATCH || self.deadline().is_some()
+        self.qtest.answers_due() >= ANSWER_BATCH || self.overlay.is_moving()
     }
 
     fn chip<'a>(&self, fabric: &'a mut Fabric) -> Result<&'a mut Chip, Error> {
@@ -126,6 +144,12 @@ impl Attachment {
 
     fn answer(&mut self, request: Request, fabric: &mut Fabric) -> Result<(), Error> {
         let chip = self.chip(fabric)?;
+        let is_register = match request {
+            Request::BarRead(address, _) | Request::BarWrite(address, _) => {
+                matches!(chip.locate(address), Some((Bar::Registers, _)))
+            }
+            _ => false,
+        };
         let mut value = 0;
         match request {
             Request::RamMap(regions) => {
@@ -139,7 +163,11 @@ impl Attachment {
                 value = data.fill(|bytes| chip.config_read(offset, bytes));
             }
             Request::ConfigWrite(offset, data) => {
+                let doorbells = chip.open_doorbells();
                 chip.config_write(offset, data.bytes());
+                if chip.open_doorbells() != doorbells {
+                    self.overlay.forget();
+                }
                 chip.config_read(INTERRUPT_LINE, std::slice::from_mut(&mut self.line));
             }
             Request::BarRead(address, data) => {
@@ -155,10 +183,6 @@ impl Attachment {
                     chip.bar_write(Bar::Registers, offset, data.bytes());
                     fabric.step();
                     self.flush()?;
-                    let place = self.chip(fabric)?.open_doorbells();
-                    if self.overlay.move_to(place, &mut self.qtest)? {
-                        return Ok(());
-                    }
                 }
                 Some((bar, offset)) => chip.bar_write(bar, offset, data.bytes()),
                 None => {}
@@ -168,6 +192,11 @@ impl Attachment {
                 self.overlay = Overlay::new(self.board);
             }
         }
-        self.device.reply(value, 1)
+        let place = self.chip(fabric)?.open_doorbells();
+        let reply = match is_register {
+            true => self.overlay.follow(place, value, &mut self.qtest)?,
+            false => Some(value),
+        };
+        reply.map_or(Ok(()), |value| self.device.reply(value, 1))
     }
 }

@@ -6,6 +6,7 @@
 
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::net::UnixStream;
+use std::time::{Duration, Instant};
 
 use tavor_hca::hw::control::pci::{Bar, DOORBELLS_SIZE};
 
@@ -22,8 +23,8 @@ const LAST_BAR: u16 = 0x28;
 const AHEAD: usize = 64;
 /// What an empty place on the bus reads as.
 const ABSENT: u64 = 0xffff_ffff;
-/// Far more reads than take all that QEMU can have sent.
-const MOST_READS: usize = 64;
+/// A doorbell may start a chain of thousands of WQEs, and other machines wait meanwhile.
+const TURN: Duration = Duration::from_millis(1);
 
 /// Our end of that device.
 #[derive(Debug)]
@@ -31,6 +32,8 @@ pub(super) struct Doorbells {
     socket: DeviceSocket,
     /// Whether QEMU has sized the BAR, and so needs no more true answers.
     is_ahead: bool,
+    /// Whether the last turn ended before the doorbells did.
+    pub(super) are_left: bool,
 }
 
 impl Doorbells {
@@ -38,36 +41,36 @@ impl Doorbells {
         Self {
             socket: DeviceSocket::new(socket),
             is_ahead: false,
+            are_left: false,
         }
     }
 
-    /// Gives `chip` every doorbell that the guest has written, and says whether there was any.
+    /// Gives `chip` the doorbells that the guest has written, for one turn, and says whether there
+    /// was any.
     pub(super) fn deliver(&mut self, chip: &mut Chip) -> Result<bool, Error> {
-        let (mut owed, mut rung) = (0, false);
-        for _ in 0..MOST_READS {
-            if !self.socket.receive()? {
-                break;
-            }
-            while let Some(request) = self.socket.request()? {
-                match request {
-                    Request::RamMap(_) => continue,
-                    Request::ConfigRead(offset, _) if !self.is_ahead => {
-                        self.socket.reply(probed(offset), 1)?;
-                        continue;
-                    }
-                    Request::Reset if !self.is_ahead => {
-                        (owed, self.is_ahead) = (owed + AHEAD, true)
-                    }
-                    Request::BarWrite(address, data) => {
-                        if let Some((Bar::Doorbells, offset)) = chip.locate(address) {
-                            chip.bar_write(Bar::Doorbells, offset, data.bytes());
-                            rung = true;
-                        }
-                    }
-                    _ => {}
+        let (mut owed, mut rung, start) = (0, false, Instant::now());
+        self.are_left = true;
+        while self.are_left && start.elapsed() < TURN {
+            let Some(request) = self.socket.request()? else {
+                self.are_left = self.socket.receive()?;
+                continue;
+            };
+            match request {
+                Request::RamMap(_) => continue,
+                Request::ConfigRead(offset, _) if !self.is_ahead => {
+                    self.socket.reply(probed(offset), 1)?;
+                    continue;
                 }
-                owed += 1;
+                Request::Reset if !self.is_ahead => (owed, self.is_ahead) = (owed + AHEAD, true),
+                Request::BarWrite(address, data) => {
+                    if let Some((Bar::Doorbells, offset)) = chip.locate(address) {
+                        chip.bar_write(Bar::Doorbells, offset, data.bytes());
+                        rung = true;
+                    }
+                }
+                _ => {}
             }
+            owed += 1;
         }
         self.socket.reply(ABSENT, owed)?;
         Ok(rung)

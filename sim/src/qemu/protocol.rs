@@ -115,10 +115,15 @@ impl DeviceSocket {
     pub(super) fn receive(&mut self) -> Result<bool, Error> {
         let before = self.inbox.bytes.len();
         self.inbox.receive(&self.socket)?.ok_or(Error::Closed)?;
-        if self.inbox.descriptors.len() > REGIONS {
+        // A read may end one RAM map and begin the next.
+        if self.inbox.descriptors.len() > 2 * REGIONS {
             return Err(Error::Protocol("too many descriptors arrived"));
         }
         Ok(self.inbox.bytes.len() > before)
+    }
+
+    pub(super) fn has_input(&self) -> bool {
+        !self.inbox.bytes.is_empty()
     }
 
     /// The next request that has arrived whole.

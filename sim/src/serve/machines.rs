@@ -2,7 +2,7 @@
 
 use std::os::fd::{AsRawFd, BorrowedFd, RawFd};
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use super::Event;
 use crate::chip::{Chip, ChipConfig};
@@ -64,23 +64,16 @@ impl Machines {
         self.attached.iter().flat_map(Attachment::awaited)
     }
 
-    /// How long they can do without [`Self::flush`].
+    /// How long they can do without a turn, if nothing happens.
     pub(super) fn timeout(&self) -> Option<Duration> {
-        let first = self
-            .attached
-            .iter()
-            .filter_map(Attachment::deadline)
-            .min()?;
-        Some(first.saturating_duration_since(Instant::now()))
+        self.attached.iter().filter_map(Attachment::timeout).min()
     }
 
-    /// Answers the machines that have a socket in `ready`.
+    /// Answers the machines that have a socket in `ready`, or work left.
     pub(super) fn serve(&mut self, fabric: &mut Fabric, ready: &[RawFd]) {
         self.each(fabric, |machine, fabric| {
-            if machine
-                .awaited()
-                .any(|socket| ready.contains(&socket.as_raw_fd()))
-            {
+            let is_ready = |socket: BorrowedFd<'_>| ready.contains(&socket.as_raw_fd());
+            if machine.is_behind() || machine.awaited().any(is_ready) {
                 machine.serve(fabric)?;
             }
             Ok(())

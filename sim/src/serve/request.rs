@@ -7,7 +7,7 @@ use tavor_ib::PortNumber;
 
 pub(super) const GRANTED: &str = "ok\n";
 pub(super) const REFUSED: &str = "no\n";
-/// Followed by the machine's board and perhaps a place, with its two sockets attached.
+/// Followed by the machine's board and perhaps a place, with its sockets attached.
 pub(super) const JOIN: &str = "join";
 /// Answered with `true` or `false`.
 pub(super) const IS_MANAGED: &str = "is-managed";

@@ -1,6 +1,6 @@
 //! Staying awake for a moment between a guest's accesses.
 //!
-//! A guest's CPU waits for the answer to each access, and waking a thread takes longer than answering.
+//! Waking a thread takes a guest's CPU longer than a doorbell, and delays the answer to any other access.
 //! But spinning helps only while the guest has a core of its own, so each spin that finds nothing
 //! doubles the number of chances that are then passed over.
 

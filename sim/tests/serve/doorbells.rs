@@ -2,6 +2,8 @@
 
 use std::io::Write;
 
+use rustix::process::Signal;
+
 use crate::served::Served;
 use crate::stand_in::{
     BAR_WRITE, CONFIG_READ, CONFIG_WRITE, RESET, StandIn, configure, message, reply,
@@ -46,4 +48,14 @@ fn doorbells_are_answered_ahead_and_no_later_access_passes_them() {
         (1..=AHEAD).for_each(|page| served.expect(&format!("{:#x}", page << 12)));
         served.expect("0xabc");
     }
+
+    // They also count if the machine ends at once.
+    served.signal(Signal::STOP);
+    qemu.doorbells
+        .write_all(&stray_write(doorbells + 0xdef))
+        .unwrap();
+    drop(qemu);
+    served.signal(Signal::CONT);
+    assert!(served.next_line().contains("0xdef"));
+    served.expect("left");
 }

@@ -44,6 +44,10 @@ impl Served {
         served
     }
 
+    pub(crate) fn next_line(&mut self) -> String {
+        self.log.next().unwrap().unwrap()
+    }
+
     /// Reads the log up to a line that contains `text`.
     pub(crate) fn expect(&mut self, text: &str) {
         assert!(
@@ -61,8 +65,12 @@ impl Served {
         )
     }
 
-    pub(crate) fn end(&mut self, signal: Signal) -> ExitStatus {
+    pub(crate) fn signal(&self, signal: Signal) {
         kill_process(Pid::from_child(&self.process), signal).unwrap();
+    }
+
+    pub(crate) fn end(&mut self, signal: Signal) -> ExitStatus {
+        self.signal(signal);
         self.process.wait().unwrap()
     }
 }
