@@ -2,9 +2,18 @@
 
 use anyhow::Result;
 use tavor_sim::fabric::Fabric;
-use tavor_tests::linux::{Boot, Guest, Rig};
+use tavor_tests::linux::{Boot, Guest, Package, Rig, require};
 
 const LOOPBACK: &str = "ibv_rc_pingpong --events --chk --iters 50";
+/// Prints the first word of a user's doorbell page.
+const READ_DOORBELLS: &str = "/usr/bin/python3 -IS - <<'END'
+from ctypes import CDLL, POINTER, c_uint32, c_void_p
+verbs = CDLL('libibverbs.so.1')
+verbs.ibv_get_device_list.restype = POINTER(c_void_p)
+verbs.ibv_open_device(c_void_p(verbs.ibv_get_device_list(None)[0]))
+page = next(line for line in open('/proc/self/maps') if 'uverbs' in line)
+print(hex(c_uint32.from_address(int(page.split('-')[0], 16)).value))
+END";
 
 #[test]
 fn loads_unloads_and_loads_again_with_each_kind_of_interrupt() -> Result<()> {
@@ -16,12 +25,25 @@ fn loads_unloads_and_loads_again_with_each_kind_of_interrupt() -> Result<()> {
         ("msi_x=0", "IO-APIC", 1),
         ("msi_x=1", "PCI-MSI", 3),
     ] {
-        guest.run("rmmod ib_mthca; test ! -e /sys/class/infiniband/mthca0")?;
+        // Linux queries each port as it goes down, from a worker that unloading does not wait for.
+        // Commands take the model no time, so only a low priority lets that finish first.
+        guest
+            .run("/usr/bin/chrt --idle 0 rmmod ib_mthca; test ! -e /sys/class/infiniband/mthca0")?;
         guest.load_driver(&[parameter])?;
         guest.wait_for_link()?;
         assert_interrupts(&guest, controller, vectors)?;
     }
+    assert_doorbells_are_posted(&guest)?;
     rig.finish([guest])
+}
+
+/// The chip's own BAR would read as 0. The function that stands in for it must stay out of sight.
+fn assert_doorbells_are_posted(guest: &Guest) -> Result<()> {
+    require(&[Package::new("python3", "/usr/bin/python3")])?;
+    assert_eq!(guest.run(READ_DOORBELLS)?.trim(), "0xffffffff");
+    let functions = guest.run("ls /sys/bus/pci/devices | grep :16")?;
+    assert_eq!(functions.trim(), "0000:00:16.0");
+    Ok(())
 }
 
 /// Checks that completions arrive by interrupt, and by which kind.
@@ -89,5 +111,6 @@ fn works_on_q35_by_pin_with_ram_above_4_gib() -> Result<()> {
     }])?;
     guest.run("grep -q '^100000000-.*System RAM' /proc/iomem")?;
     assert_interrupts(&guest, "IO-APIC", 1)?;
+    assert_doorbells_are_posted(&guest)?;
     rig.finish([guest])
 }
