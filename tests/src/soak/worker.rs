@@ -16,6 +16,8 @@ use super::stream::{StreamClient, StreamServer};
 
 /// How soon to try again what the card refused.
 const RETRY: Duration = Duration::from_millis(500);
+/// A host that asks to be polled at once this many times in a row will never sleep.
+const MOST_POLLS: u32 = 10_000;
 
 /// What a task is given at each poll.
 pub(super) struct Turn<'a> {
@@ -63,6 +65,7 @@ pub(super) struct Worker {
     /// Tasks that have ended, and have things that the card has yet to give back.
     ending: Vec<Box<dyn Task>>,
     wake: Cell<Option<Instant>>,
+    polls_without_rest: u32,
 }
 
 impl Worker {
@@ -89,6 +92,7 @@ impl Worker {
             tasks,
             ending,
             wake,
+            polls_without_rest: 0,
         })
     }
 
@@ -161,7 +165,17 @@ impl Program for Worker {
     }
 
     fn poll_at(&mut self, now: Instant) -> Option<Instant> {
-        Instant::earliest(self.wake.get(), self.host.poll_at(now))
+        let due = self.host.poll_at(now);
+        self.polls_without_rest = match due.is_some_and(|due| due <= now) {
+            true => self.polls_without_rest + 1,
+            false => 0,
+        };
+        assert!(
+            self.polls_without_rest < MOST_POLLS,
+            "a host spins: {}",
+            self.describe()
+        );
+        Instant::earliest(self.wake.get(), due)
     }
 
     fn is_up(&mut self) -> bool {

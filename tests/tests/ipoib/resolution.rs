@@ -5,8 +5,10 @@ use std::net::{IpAddr, Ipv6Addr};
 
 use smoltcp::wire::{EthernetAddress, NdiscRepr, NdiscRouterFlags};
 use tavor_ib::Duration;
+use tavor_ib::mad::admin::PathRecord;
+use tavor_ib::mad::{Attribute, Class};
 use tavor_sim::fabric::Fault;
-use tavor_sim::host::Testbed;
+use tavor_sim::host::{Program, Testbed};
 use tavor_tests::frames::{Flow, HEADER, ethernet};
 use tavor_ulp::ipoib::{Loss, Mac};
 use tavor_ulp::{Cidr, Resolution};
@@ -193,6 +195,27 @@ fn a_search_is_repeated_and_then_given_up() -> Outcome {
     bed[b].link().add_address(Cidr::new(late, 64).unwrap())?;
     bed.run_for(Duration::from_secs(2));
     std::assert_matches!(resolve(&mut bed, a, late), Resolution::Found(_));
+    Ok(bed.finish()?)
+}
+
+#[test]
+fn a_caller_that_waits_for_a_path_may_sleep_between_its_questions() -> Outcome {
+    let (mut bed, [a, b]) = stations([DATAGRAM; 2]);
+    let (ip, node) = (bed[b].v4, bed[a].machine().node());
+    bed.fabric().inject(
+        Fault::drop()
+            .sent_by(node)
+            .when(|it| it.is_mad(Class::ADMINISTRATION, PathRecord::ID)),
+    );
+    let may_sleep = [(); 6].map(|()| {
+        bed.run_for(Duration::from_millis(10));
+        let (now, stack) = (bed.now(), &mut bed[a].stack);
+        stack.poll(now);
+        assert_eq!(stack.resolve(ip), Resolution::Pending);
+        stack.poll_at() > Some(now)
+    });
+    // The first two start the searches for the neighbour and for its path.
+    assert_eq!(may_sleep, [false, false, true, true, true, true]);
     Ok(bed.finish()?)
 }
 

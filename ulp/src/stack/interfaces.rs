@@ -194,7 +194,7 @@ impl<'s, D: Control> Stack<'s, D> {
         let mut cx = self.management.context(&mut self.device);
         let before = self.interfaces.poll_at();
         let resolution = self.interfaces.resolve(&mut cx, peer);
-        if self.interfaces.poll_at() != before {
+        if self.interfaces.poll_at() < before {
             cx.request_poll();
         }
         resolution
