@@ -85,6 +85,7 @@ impl Scenario {
                 .filter_map(move |it| it.card_fault(host))
         };
         let removed = |host| card_faults(host).any(|it| it == CardFault::Removal);
+        let may_leak = |host| card_faults(host).any(|it| matches!(it, CardFault::Command(_)));
         run.restart_broken_hosts(|host| {
             card_faults(host).any(|it| matches!(it, CardFault::CqOverrun(_)))
         });
@@ -94,7 +95,7 @@ impl Scenario {
         }
         (0..self.hosts.len())
             .filter(|&host| removed(host))
-            .for_each(|host| run.retire(host, false));
+            .for_each(|host| run.retire(host, may_leak(host)));
         run.until_up("after the faults");
         for &job in &self.later_jobs {
             if !removed(job.client) && !removed(job.server) {
@@ -103,10 +104,7 @@ impl Scenario {
         }
         run.finish_jobs(true);
         for host in (0..self.hosts.len()).filter(|&host| !removed(host)) {
-            run.retire(
-                host,
-                card_faults(host).any(|it| matches!(it, CardFault::Command(_))),
-            );
+            run.retire(host, may_leak(host));
         }
         (run.testbed.finish()).unwrap_or_else(|error| panic!("{error}"));
         tally

@@ -16,6 +16,8 @@ use super::stream::{StreamClient, StreamServer};
 
 /// How soon to try again what the card refused.
 const RETRY: Duration = Duration::from_millis(500);
+/// A little longer than SDP tries to tell a peer of an abort.
+const LAST_WORDS: Duration = Duration::from_secs(11);
 /// A host that asks to be polled at once this many times in a row will never sleep.
 const MOST_POLLS: u32 = 10_000;
 
@@ -183,25 +185,25 @@ impl Program for Worker {
     }
 
     fn shut_down(mut self: Box<Self>) -> Result<(), HostError> {
-        let now = self.machine().fabric().lock().now();
-        let (host, pool, wake) = (&mut self.host, &mut self.pool, &self.wake);
-        let turn = &mut Turn {
-            host,
-            pool,
-            now,
-            events: &[],
-            news: &[],
-            wake,
-        };
-        for (job, task) in self.tasks {
+        for (job, task) in std::mem::take(&mut self.tasks) {
             job.inspect(|&job| self.ledger.close(job, Outcome::Lost));
             self.ending.push(task);
         }
-        for mut task in self.ending {
+        // A socket that is aborted after its shutdown keeps its loans until it has told the peer.
+        let fabric = self.machine().fabric().clone();
+        let end = fabric.lock().now() + LAST_WORDS;
+        loop {
+            let now = fabric.lock().now();
+            self.poll(now);
+            if self.ending.is_empty() {
+                break;
+            }
             assert!(
-                task.release(turn),
-                "at teardown, this kept things: {task:?}"
+                now < end,
+                "at teardown, these kept things: {:?}",
+                self.ending
             );
+            fabric.delay(Duration::from_millis(1));
         }
         let destroyed = self.host.stack.device_mut().destroy_pool(self.pool);
         let stopped = Box::new(self.host).shut_down();

@@ -212,6 +212,8 @@ impl<'a, 's, D: Control> Socket<'a, 's, D> {
     }
 
     /// Resets the connection, dropping whatever has not been sent. The socket must still be closed.
+    ///
+    /// After [`Self::shutdown`], a lent buffer may come back only once later polls have told the peer.
     pub fn abort(&mut self) {
         let aborted = self.call(|socket, device| {
             socket.abort(device, Error::Aborted);
