@@ -28,6 +28,7 @@ fn doorbells_are_answered_ahead_and_no_later_access_passes_them() {
     let folder = tempfile::tempdir().unwrap();
     let mut served = Served::start(folder.path(), &[]);
     let (mut qemu, _) = StandIn::join(&served.socket, None);
+    served.expect("joined");
     let probed = [0, 0x10, 0x14, 0x28].map(|at| configure(&qemu.doorbells, CONFIG_READ, at, 0));
     assert_eq!(probed, [ABSENT, 0xff80_0000, 0, 0]);
     let [registers, doorbells] =
@@ -40,13 +41,18 @@ fn doorbells_are_answered_ahead_and_no_later_access_passes_them() {
         (0..AHEAD).for_each(|_| assert_eq!(reply(&qemu.doorbells), ABSENT));
         let writes =
             Vec::from_iter((1..=AHEAD).flat_map(|page| stray_write(doorbells + (page << 12))));
+        // The server then finds both sockets ready, and must choose their order.
+        served.signal(Signal::STOP);
         qemu.doorbells.write_all(&writes).unwrap();
         qemu.device
             .write_all(&stray_write(registers + 0xabc))
             .unwrap();
+        served.signal(Signal::CONT);
         reply(&qemu.device);
-        (1..=AHEAD).for_each(|page| served.expect(&format!("{:#x}", page << 12)));
-        served.expect("0xabc");
+        for offset in (1..=AHEAD).map(|page| page << 12).chain([0xabc]) {
+            let line = served.next_line();
+            assert!(line.contains(&format!("{offset:#x}")), "{line}");
+        }
     }
 
     // They also count if the machine ends at once.

@@ -85,7 +85,12 @@ impl Scenario {
                 .filter_map(move |it| it.card_fault(host))
         };
         let removed = |host| card_faults(host).any(|it| it == CardFault::Removal);
-        let may_leak = |host| card_faults(host).any(|it| matches!(it, CardFault::Command(_)));
+        // A removed card lets go of everything, so only what it refused for good before that is lost.
+        let may_leak = |host| {
+            card_faults(host).any(|fault| {
+                matches!(fault, CardFault::Command(it) if !removed(host) || it == it.always())
+            })
+        };
         run.restart_broken_hosts(|host| {
             card_faults(host).any(|it| matches!(it, CardFault::CqOverrun(_)))
         });
